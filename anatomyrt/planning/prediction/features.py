@@ -79,7 +79,7 @@ def describe(
     dose: Volume | None = None,
 ) -> Description:
     """Structures go by protocol role; empty ones are left out. Give `dose` only to learn from."""
-    from anatomyrt.planning.prediction.point_features import AnatomyImages, side_of
+    from anatomyrt.planning.prediction.point_features import AnatomyImages
 
     structures = {role: s for role, s in sorted({**targets, **organs}.items()) if s.volume_cc}
     doses_gy = {role: levels_gy[role] for role in structures if role in targets}
@@ -107,16 +107,7 @@ def describe(
     distances = {role: images.distance(role, points) for role in structures}
     for role in doses_gy:  # The smoothed outline cuts off a target's own corners.
         distances[role][owners == role] = np.minimum(distances[role][owners == role], 0)
-    to_targets = np.array([distances[role] for role in images.levels])
-    levels, nearest = np.array(list(images.levels.values()))[:, None], to_targets.min(axis=0)
-    features = [
-        # The prescription, falling off outside the targets over each of these lengths.
-        *((levels * np.exp(-to_targets.clip(0) / mm)).max(axis=0) for mm in (12, 4, 30)),
-        *(np.arcsinh(nearest / 5), np.minimum(nearest, 80) / 30),
-        *(x * side_of(points), y, z),  # From the centre of its own structure.
-        *images.features(points, tuple(gantry_deg) or ARC_DEG),
-        np.arcsinh(to_targets[levels[:, 0] == 1].min(axis=0) / 5),  # To the highest target.
-    ]
+    features = point_features(images, points, distances, (x, y, z), gantry_deg)
 
     doses = np.full(len(points), np.nan)
     achieved = np.full((len(structures), len(CURVE_PERCENTS) + 1), np.nan)
@@ -135,3 +126,19 @@ def describe(
         doses=(doses / top_gy).reshape(shape[:2]).astype(np.float32),
         achieved=(achieved / top_gy).astype(np.float32),
     )
+
+
+def point_features(images, points, distances, offsets, gantry_deg):  # type: ignore[no-untyped-def]
+    from anatomyrt.planning.prediction.point_features import side_of
+
+    x, y, z = offsets
+    to_targets = np.array([distances[role] for role in images.levels])
+    levels, nearest = np.array(list(images.levels.values()))[:, None], to_targets.min(axis=0)
+    return [
+        # The prescription, falling off outside the targets over each of these lengths.
+        *((levels * np.exp(-to_targets.clip(0) / mm)).max(axis=0) for mm in (12, 4, 30)),
+        *(np.arcsinh(nearest / 5), np.minimum(nearest, 80) / 30),
+        *(x * side_of(points), y, z),  # From the centre of its own structure.
+        *images.features(points, tuple(gantry_deg) or ARC_DEG),
+        np.arcsinh(to_targets[levels[:, 0] == 1].min(axis=0) / 5),  # To the highest target.
+    ]

@@ -20,7 +20,7 @@ from anatomyrt.errors import InputError
 from anatomyrt.hashing import sha256
 from anatomyrt.planning.prediction import network
 from anatomyrt.planning.prediction.band import ANCHOR_PERCENTS, Forecast, at_anchors
-from anatomyrt.planning.prediction.features import Description
+from anatomyrt.planning.prediction.features import Description, point_features
 from anatomyrt.planning.prediction.inputs import Inputs, kind_of
 from anatomyrt.planning.prediction.residuals import ErrorTrend, band_ends
 from anatomyrt.progress import Progress, silent
@@ -105,6 +105,28 @@ class DoseModel:
             role: replace(each, withheld=shared or reasons[role])
             for role, each in forecasts.items()
         }
+
+    def doses_at(self, patient: tuple, points: Array) -> Array:
+        """(2, n): the dose and its uncertainty."""
+        images, description, gantry_deg = patient
+        points = points - images.centre
+        distances = {role: images.distance(role, points) for role in description.roles}
+        features = point_features(images, points, distances, 0 * points.T, gantry_deg)
+        nearest = np.array([distances[role] for role in images.levels]).min(axis=0)
+        everywhere = replace(
+            description,
+            features=np.column_stack(features)[None],
+            distances_mm=np.column_stack(list(distances.values()))[None],
+            doses=np.zeros((1, len(points))),
+        )
+        inputs = Inputs.of([everywhere], self.kinds).scaled(
+            self.point_scaling, self.context_scaling
+        )
+        structures = np.column_stack([inputs.kinds, inputs.context]).mean(axis=0)[None]
+        layers = [network._layers(row, network._shapes(inputs)) for row in self.weights]
+        outputs = [network._forward(each, inputs.points, structures)[2][0] for each in layers]
+        doses = inputs.guess[0] + network.OUTPUT_SCALE * np.mean(outputs, axis=0)
+        return np.array([doses.clip(0), np.where(nearest < 0, 0.03, 0.12)])
 
     def residuals(self, case: str, description: Description) -> dict[str, Array]:
         """By role, what a stored plan achieved beyond what was expected without seeing it."""

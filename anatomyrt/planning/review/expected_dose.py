@@ -9,10 +9,19 @@ from scipy.special import stdtrit
 from anatomyrt.arrays import Array
 from anatomyrt.dose.dvh.histogram import CURVE_PERCENTS
 from anatomyrt.dose.dvh.metrics import Metric
-from anatomyrt.planning.matching.best_of_three import achieved, best_value, chosen, sources
+from anatomyrt.errors import InputError
+from anatomyrt.planning.matching.best_of_three import (
+    achieved,
+    best_value,
+    chosen,
+    most_similar,
+    sources,
+)
 from anatomyrt.planning.matching.evidence import Candidate, Evidence
-from anatomyrt.planning.matching.result import DvhBand, Prediction
+from anatomyrt.planning.matching.result import DvhBand, MatchResult, Prediction
 from anatomyrt.planning.prediction.band import Band
+from anatomyrt.planning.prediction.model import MIN_CASES
+from anatomyrt.planning.prediction.volume import DoseForecast, PredictedDose
 from anatomyrt.results import to_json
 
 
@@ -29,12 +38,12 @@ class ExpectedDose:
         self.all_flagged = bool(similar) and not self.sources
         self.learned = name in evidence.forecasts
         self.withheld = evidence.forecasts[name].withheld if self.learned else ""
-        self._predicted = None
+        self.predicted = None
         if self.learned and not self.withheld:
             # A target counts its under-covered matches too, or its prediction would be biased high.
             used = self._nearest if name in evidence.prescription_gy else self.sources
             known = [c for c in used if name in c.residuals]
-            self._predicted = evidence.forecasts[name].corrected(
+            self.predicted = evidence.forecasts[name].corrected(
                 [c.residuals[name] for c in known], [c.case in pinned for c in known]
             )
 
@@ -46,7 +55,7 @@ class ExpectedDose:
         return best_value(self._evidence, self.sources or self._nearest, self._name, metric)
 
     def curves(self) -> DvhBand | None:
-        if predicted := self._predicted:
+        if predicted := self.predicted:
             expected, low, high = (curve.doses_gy for curve in vars(predicted).values())
             return DvhBand(volume_percent=CURVE_PERCENTS, expected=expected, low=low, high=high)
         if self.withheld or len(self._similar) < 2:
@@ -61,8 +70,8 @@ class ExpectedDose:
         """NaN where there is no value."""
         if self.withheld:
             return Band(math.nan, math.nan, math.nan)
-        if self._predicted:
-            return self._predicted.band(metric, self._evidence.level_gy(self._name))
+        if self.predicted:
+            return self.predicted.band(metric, self._evidence.level_gy(self._name))
         values = list(achieved(self._evidence, self._similar, self._name, metric).values())
         if len(values) < 2:
             expected, margin = np.array([values[0] if values else math.nan, math.nan])
@@ -73,6 +82,35 @@ class ExpectedDose:
         highest = math.inf if parsed.is_dose else whole
         band = np.clip([expected, expected - margin, expected + margin], 0, highest)
         return Band(*band.tolist())
+
+
+def dose_withheld(match: MatchResult) -> list[str]:
+    """Why no 3D dose is predicted under the reviewer's decisions; empty if one is."""
+    if not match.library:
+        return ["A protocol alone predicts no dose."]
+    if reasons := match.evidence.inadequacy(match.review.rejected):
+        return reasons
+    if not match.evidence.forecasts:
+        return [f"A 3D dose needs a library of {MIN_CASES} comparable plans."]
+    return []
+
+
+def require_dose_prediction(match: MatchResult) -> None:
+    if reasons := dose_withheld(match):
+        raise InputError(f"No 3D dose is predicted for {match.case}. {' '.join(reasons)}")
+
+
+def predicted_dose(forecast: DoseForecast, match: MatchResult) -> PredictedDose:
+    """The 3D dose whose DVHs are those of the match, as it is now reviewed."""
+    require_dose_prediction(match)
+    evidence, decisions, dvhs = match.evidence, match.review, {}
+    for name in evidence.forecasts:
+        similar = most_similar(
+            evidence, name, decisions.rejected, decisions.pinned, decisions.combined
+        )
+        if predicted := ExpectedDose(evidence, name, similar, decisions.pinned).predicted:
+            dvhs[name] = predicted.expected
+    return forecast.agreeing_with(dvhs)
 
 
 def _mean_and_interval(values: Array, nearest: int) -> tuple[Array, Array]:

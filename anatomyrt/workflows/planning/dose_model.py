@@ -29,6 +29,15 @@ def describe_case(case: Case, roles: Roles, protocol: Protocol) -> Description:
     )
 
 
+def patient_images(case: Case, roles: Roles, protocol: Protocol) -> tuple:
+    from anatomyrt.planning.prediction.point_features import AnatomyImages
+
+    structures = {role: case.structures[name] for role, name in roles.names.items()}
+    levels = {role: gy / roles.top_dose_gy for role, gy in roles.levels_gy.items()}
+    description = describe_case(case, roles, protocol)
+    return AnatomyImages.of(structures, levels), description, _gantry_deg(protocol)
+
+
 def description_cache(protocol: Protocol) -> str:
     """The kind of cache that holds descriptions for this protocol's beams."""
     return f"description-{FEATURES_VERSION}-{sha256(repr(_gantry_deg(protocol)))[:8]}"
