@@ -30,6 +30,8 @@ def admit(
     """A plan's library entry and its DVHs by role; or the reason why it is rejected."""
     if case.dose is None:
         raise InputError(f"{case.id} has no dose: a library holds finished plans.")
+    if case.has_predicted_dose:
+        raise InputError(f"The dose of {case.id} is a prediction: a library holds finished plans.")
     if not case.prescription_gy:
         raise InputError(f"{case.id} states no prescription", GIVE_DOSES)
     dvhs = {role: library_dvh(case.structures[n], case.dose) for role, n in roles.names.items()}

@@ -13,6 +13,9 @@ POSITIONS = (
     *("LFP", "LFS", "RFP", "RFS", "AFDR", "AFDL", "PFDR", "PFDL"),
 )
 """The defined terms of Patient Position (PS3.3 C.7.3.1.1.2)."""
+PREDICTION_LABEL = "PREDICTED dose, not a plan"
+"""Starts the description in every file of a predicted dose. Readers know it by this."""
+PREDICTION_NOTE = "The dose is a prediction, and no plan's."
 
 
 @dataclass(frozen=True)
@@ -65,3 +68,5 @@ class Case:
     """Where the plan only bounds a target's dose: the lowest and highest prescription that fit."""
     synthetic: bool = False
     """Whether this is a phantom and no patient."""
+    has_predicted_dose: bool = False
+    """Whether `dose` was written by `predict_dose`. It is then never taken for a plan's."""
