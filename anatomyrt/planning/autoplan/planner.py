@@ -10,6 +10,7 @@ from anatomyrt.dose.dvh.goals import Goal, Objective
 from anatomyrt.dose.dvh.histogram import Dvh
 from anatomyrt.dose.optimisation.objectives import bounded_dose, sign_of
 from anatomyrt.errors import InputError
+from anatomyrt.geometry.grid import Volume
 from anatomyrt.planning.autoplan.beams import choose_arcs, choose_beams
 from anatomyrt.planning.autoplan.constraints import plain_goals
 from anatomyrt.planning.autoplan.delivery import Delivery, deliver
@@ -48,8 +49,9 @@ def make_plan(
     progress: Progress = silent,
     on_round: DvhCallback = lambda dvhs: None,
     beams_side: str = "",
+    reference: Volume | None = None,
 ) -> AutoPlan:
-    """With no `beams`, they are chosen. `case.dose` is never read."""
+    """With no `beams`, they are chosen. `case.dose` is never read. `reference` is mimicked."""
     settings.require_deliverable(beams)
     progress(0, "Modelling the patient")
     names = _checked_names(case, roles, objectives)
@@ -78,7 +80,7 @@ def make_plan(
             settings=settings,
         )
 
-    shaping = shape_plan(patient, roles, objectives, case.structures)
+    shaping = replace(shape_plan(patient, roles, objectives, case.structures), reference=reference)
     plan = attempt(shaping, span(progress, 0, 0.7), *notes)
     if shaping.fall_off and _misses_narrowly(plan, plain_goals(roles, patient.volumes_cc)):
         second = attempt(

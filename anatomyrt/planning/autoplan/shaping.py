@@ -80,6 +80,8 @@ class Shaping:
     parts: dict[Objective, str] = field(default_factory=dict)
     ceiling_gy: float = 0.0
     """The most that the protocol allows at any point."""
+    reference: Volume | None = None
+    """A dose to mimic: see `mimic_terms`."""
 
     def terms(self, patient: PatientModel) -> PlanTerms:
         structures = {}

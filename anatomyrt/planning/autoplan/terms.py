@@ -10,6 +10,7 @@ from anatomyrt.arrays import Array
 from anatomyrt.dose.dvh.goals import Goal, Objective
 from anatomyrt.dose.optimisation.objectives import Sample, Term
 from anatomyrt.dose.optimisation.weight_adaptation import AdaptiveTerms
+from anatomyrt.planning.autoplan.mimic import mimic_terms
 from anatomyrt.planning.autoplan.patient import PatientModel
 from anatomyrt.planning.autoplan.points import DosePoints, Rim
 from anatomyrt.planning.autoplan.settings import SAMPLING, SHAPING
@@ -44,6 +45,8 @@ def build_terms(
     yielding = [term for term in terms if term.objective.structure in around]
     if shaping.fall_off:
         yielding.append(_fall_off_term(patient, levels, shaping.fall_off, points.sample))
+    if shaping.reference:
+        yielding += mimic_terms(patient, points, shaping.reference)
     unspared = dosed_organs(patient, [*goals, *shaping.objectives])
     outside = ~patient.mask(*levels)[computed]
     organs = [name for name in patient.organs if spare_organs and name not in unspared]
