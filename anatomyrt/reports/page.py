@@ -28,6 +28,14 @@ class Text:
 
 
 @dataclass(frozen=True)
+class Link:
+    """A table cell that opens a file, by its path from the page's folder."""
+
+    text: str
+    path: Path
+
+
+@dataclass(frozen=True)
 class Facts:
     """Labelled values, such as inputs and settings."""
 
@@ -36,7 +44,7 @@ class Facts:
 
 @dataclass(frozen=True)
 class Table:
-    """Cells are text, numbers, None or `Text`."""
+    """Cells are text, numbers, None, `Text` or `Link`."""
 
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
