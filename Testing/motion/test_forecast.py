@@ -27,6 +27,26 @@ def test_uneven_samples_a_gap_and_a_glitch_are_forecast_well():
     assert error_ratio(times, values, forecasts(times, values)) < 0.4
 
 
+@pytest.mark.parametrize(("rate_hz", "columns"), [(5, 3), (30, 1), (12, 8)])
+def test_samples_all_at_once_are_forecast_as_they_are_one_by_one(rate_hz, columns):
+    times, values = irregular_trace(24, 24, rate_hz=rate_hz)
+    random = np.random.default_rng(0)
+    kept = (random.random(len(times)) > 0.1) & (np.abs(times - 15) > 1.5)
+    times, values = times[kept], values[kept] @ random.normal(size=(3, columns))
+    live, batch = Forecaster(0.25, columns), Forecaster(0.25, columns)
+    one_by_one = [live.update(t, v) for t, v in zip(times, values, strict=True)]
+    assert batch.extend(times, values) == pytest.approx(np.array(one_by_one), abs=1e-7)
+    assert np.array(batch.misses) == pytest.approx(np.array(live.misses), abs=1e-7)
+
+
+def test_later_values_change_no_earlier_forecast():
+    times, values = irregular_trace(25, 60, rate_hz=25)
+    whole = Forecaster(0.4, 3).extend(times, values)
+    for row in (300, 1011, 1402):
+        altered = np.vstack([values[:row], 50 - values[row:]])
+        assert (Forecaster(0.4, 3).extend(times, altered)[:row] == whole[:row]).all()
+
+
 def test_units_and_offsets_do_not_matter():
     times, values = irregular_trace(21, 20)
     scaled = forecasts(times + 5000, values / 1000 - 490)

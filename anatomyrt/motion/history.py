@@ -16,13 +16,13 @@ class History:
     def last_s(self) -> float:
         return float(self.times[-1]) if self.times.size else -np.inf
 
-    @property
-    def span_s(self) -> float:
-        return float(self.times[-1] - self.times[0]) if self.times.size else 0.0
-
     def add(self, time_s: float, values: Array) -> None:
-        first = max(int(np.searchsorted(self.times, time_s - self.keep_s)) - 1, 0)
-        self.times = np.append(self.times[first:], time_s)
+        self.extend(np.array([time_s]), values)
+
+    def extend(self, times_s: Array, values: Array) -> None:
+        """Add later samples, keeping `keep_s` before the first of them."""
+        first = max(int(np.searchsorted(self.times, times_s[0] - self.keep_s)) - 1, 0)
+        self.times = np.append(self.times[first:], times_s)
         self.values = np.vstack([self.values[first:], values])
 
     def clear(self) -> None:

@@ -16,6 +16,7 @@ from anatomyrt.results import Result
 
 LEARNING_S = 30.0
 """Our choice: the forecasts are scored after several breaths."""
+ROWS_PER_STEP = 2000  # Between two reports of progress.
 
 
 class ForecastResult(Result):
@@ -44,12 +45,13 @@ def forecast(
     claim = claim_file(output, "forecast", [trace])
     samples = read_trace(trace, time_column, ticks_per_second, columns)
     forecaster = Forecaster(horizon_ms / 1000, len(samples.columns))
-    forecasts = np.full_like(samples.values, np.nan)  # Empty until the first usable row.
-    for row, (time_s, values) in enumerate(zip(samples.times_s, samples.values, strict=True)):
-        if row % 100 == 0:
-            progress(row / len(forecasts), "Forecasting")
-        usable = samples.usable[row]
-        forecasts[row] = forecaster.update(time_s, values) if usable else forecasts[row - 1]
+    times, values = samples.times_s[samples.usable], samples.values[samples.usable]
+    made = [np.full((1, len(samples.columns)), np.nan)]  # Empty until the first usable row.
+    for start in range(0, len(times), ROWS_PER_STEP):
+        progress(start / len(times), "Forecasting")
+        rows = slice(start, start + ROWS_PER_STEP)
+        made.append(forecaster.extend(times[rows], values[rows]))
+    forecasts = np.concatenate(made)[np.cumsum(samples.usable)]
     with claim.write() as scratch:
         write_table(
             scratch, [TIME, *samples.columns], np.column_stack([samples.times_s, forecasts])
