@@ -9,16 +9,15 @@ from types import ModuleType, SimpleNamespace
 import slicer
 import vtk
 from PySide6 import QtWidgets
-from PySide6.QtCore import Property, Qt, QTimer
+from PySide6.QtCore import Property, QTimer
 from PySide6.QtGui import QFont
 
-from Testing.host import scripted, widgets
+from Testing.host import i18n, scripted, widgets
 from Testing.host.layout import Viewport
 from Testing.host.pythonqt import qt, unwrap, wrap, wrapper_class
+from Testing.host.window import MainWindow
 
 REPOSITORY = Path(__file__).parents[2]
-WINDOW_SIZE = (1600, 1000)
-PANEL_WIDTH = 520
 SEQUENCE_TICK_MS = 20
 MODULE_LOGICS = {
     "Colors": slicer.vtkSlicerColorLogic,
@@ -42,6 +41,7 @@ def provide_imports():
             if name.startswith(prefix):
                 setattr(module, name, wrapper_class(getattr(widgets, name)))
     sys.modules.update(qt=qt, ctk=ctk)
+    sys.modules["slicer.i18n"] = slicer.i18n = i18n
     sys.modules["slicer.packaging"] = slicer.packaging
     sys.modules["slicer.ScriptedLoadableModule"] = scripted
 
@@ -72,7 +72,8 @@ class Application:
         self.home, self.logic = home, self._start_logics(home)
         self.scene.AddObserver(self.scene.NodeAboutToBeRemovedEvent, _remove_hierarchy_item)
         self.viewport = Viewport(self.scene, self.logic)
-        self.window = self._build_window()
+        self.window = MainWindow(self.viewport)
+        self.scroll = self.window.scroll
         self.widgets, self.selected, self.startup_slots = {}, None, []
         self.playback = QTimer(interval=SEQUENCE_TICK_MS)
         self.playback.timeout.connect(self.logic.GetModuleLogic("Sequences").UpdateAllProxyNodes)
@@ -80,6 +81,7 @@ class Application:
         slicer.app = SimpleNamespace(
             cachePath=str(home / "cache"),
             defaultScenePath=str(home / "Documents"),
+            layoutManager=lambda: self.viewport.manager,
             processEvents=QtWidgets.QApplication.processEvents,
             connect=lambda signal, slot: {"startupCompleted()": self.startup_slots}[signal].append(
                 slot
@@ -115,20 +117,6 @@ class Application:
         logic.GetModuleLogic("Colors").AddDefaultColorNodes()
         return logic
 
-    def _build_window(self):
-        window = QtWidgets.QMainWindow()
-        window.setCentralWidget(self.viewport)
-        self.scroll = QtWidgets.QScrollArea(widgetResizable=True)
-        self.scroll.setFixedWidth(PANEL_WIDTH)
-        self.scroll.setWidget(QtWidgets.QWidget())
-        QtWidgets.QVBoxLayout(self.scroll.widget()).setContentsMargins(0, 0, 0, 0)
-        self.dock = QtWidgets.QDockWidget(features=QtWidgets.QDockWidget.NoDockWidgetFeatures)
-        self.dock.setWidget(self.scroll)
-        window.addDockWidget(Qt.LeftDockWidgetArea, self.dock)
-        window.resize(*WINDOW_SIZE)
-        window.show()
-        return window
-
     def load_module(self, name):
         """Run a module's entry file as Slicer does at start-up, and return the Python module."""
         path = REPOSITORY / name / f"{name}.py"
@@ -154,8 +142,8 @@ class Application:
 
     def add_widget(self, name, widget_class):
         page = ModulePage(visible=False)
-        QtWidgets.QVBoxLayout(page)
-        self.scroll.widget().layout().addWidget(page)
+        QtWidgets.QVBoxLayout(page).setContentsMargins(4, 0, 4, 0)
+        self.scroll.widget().layout().addWidget(page, 1)
         widget = widget_class(wrap(page))
         self.widgets[name] = widget  # The desktop keeps a widget whose setup fails.
         widget.setup()
@@ -174,7 +162,7 @@ class Application:
             return
         self._leave_module()
         self.selected = widget
-        self.dock.setWindowTitle(f"Modules:  {name}")
+        self.window.title.setText(f"Modules:  {name}")
         widget.parent.show()
         widget.enter()
 

@@ -11,6 +11,7 @@ from PySide6.QtCore import QEvent, QObject, QPoint, QSignalBlocker, Qt, QUrl, Sl
 from PySide6.QtGui import QDesktopServices
 from PySide6.QtTest import QTest
 
+from Testing.host import window
 from Testing.host.pythonqt import unwrap, wrap
 from Testing.host.widgets import ctkCollapsibleButton
 
@@ -40,7 +41,7 @@ class Host:
     def __init__(self, application):
         self.application, self.scene = application, application.scene
         self.errors, self.installed, self.can_install = [], [], True
-        self.browser = _Browser()
+        self.browser, self.theme = _Browser(), "light"
         QDesktopServices.setUrlHandler("file", self.browser, "visit")
         slicer.packaging.pip_ensure = self._pip_ensure
         self._hook = sys.excepthook
@@ -63,6 +64,8 @@ class Host:
 
     def finish(self):
         try:
+            if self.theme != "light":
+                window.set_theme("light")
             self.scene.Clear()
             self.application.unload_modules()
             self.settle()
@@ -105,6 +108,7 @@ class Host:
 
     def reveal(self, name):
         """Unfold the sections round a widget, and scroll to it."""
+        self.lay_out()
         widget = parent = unwrap(self.widget(name))
         while parent := parent.parentWidget():
             if isinstance(parent, ctkCollapsibleButton):
@@ -193,18 +197,41 @@ class Host:
         (view,) = [view for view in shown if view.node.GetSingletonTag() == tag]
         return view.draw()
 
-    def screenshot(self, path):
-        """The temporary home folder is shown as "~"."""
+    def set_theme(self, name):
+        """Slicer's "light" or "dark" palette."""
+        self.theme = name
+        window.set_theme(name)
         self.settle()
+
+    def lay_out(self):
+        """Wait until the panel has folded and scrolled its steps."""
+        panel = getattr(self.application.selected, "panel", None)
+        self.wait_until(lambda: not (panel and panel._accordion._laid_out.active))
+
+    def assert_fits(self):
+        """Fail if the panel, an unfolded step or the layout needs a larger screen."""
+        self.lay_out()
+        misfits = self.application.window.misfits()
+        assert not misfits, " ".join(misfits)
+
+    @property
+    def scrolls(self):
+        self.lay_out()
+        return self.application.scroll.verticalScrollBar().maximum() > 0
+
+    def screenshot(self, path):
+        """The temporary home folder is shown as "~". What does not fit is saved, and then fails."""
+        self.lay_out()
         for view in self.application.viewport.shown().values():
             view.draw()
         self.settle()
-        window, home = self.application.window, str(self.application.home)
+        main, home = self.application.window, str(self.application.home)
         kinds = QtWidgets.QLabel, QtWidgets.QLineEdit
-        texts = {w: w.text() for kind in kinds for w in window.findChildren(kind)}
+        texts = {w: w.text() for kind in kinds for w in main.findChildren(kind)}
         _set_quietly({w: text.replace(home, "~") for w, text in texts.items()})
-        assert window.grab().save(str(path))
+        assert main.grab().save(str(path))
         _set_quietly(texts)
+        self.assert_fits()
 
     def show_loaded_volume(self, node):
         """As Add Data and the DICOM module do with a volume that they have read."""

@@ -1,5 +1,6 @@
 """Arranges views as the scene's layout node describes them."""
 
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import slicer
@@ -28,6 +29,17 @@ class Viewport(QtWidgets.QWidget):
         scene.AddObserver(scene.EndBatchProcessEvent, self.arrange, -1.0)
         self.arrange()
 
+    @property
+    def manager(self):
+        """As `slicer.app.layoutManager()`."""
+        plots = [view for view in self.views.values() if isinstance(view, views.PlotView)]
+
+        def plot_widget(index):
+            view = SimpleNamespace(chart=lambda: plots[index].chart)
+            return SimpleNamespace(plotView=lambda: view)
+
+        return SimpleNamespace(plotViewCount=len(plots), plotWidget=plot_widget)
+
     def shown(self):
         return {name: view for name, view in self.views.items() if view.isVisibleTo(self)}
 
@@ -52,8 +64,9 @@ class Viewport(QtWidgets.QWidget):
         layout = (QtWidgets.QHBoxLayout if is_row else QtWidgets.QVBoxLayout)(box)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(1)
-        for item in element:
-            layout.addWidget(self._build(item[0]), int(item.get("splitSize", 500)))
+        for item in element:  # Slicer shares the room equally, unless it is split by a handle.
+            stretch = int(item.get("splitSize", 500)) if element.get("split") == "true" else 1
+            layout.addWidget(self._build(item[0]), stretch)
         return box
 
     def _view(self, class_name, tag):

@@ -8,6 +8,8 @@ from PySide6.QtCore import Qt, Signal, Slot
 from PySide6.QtGui import QColor, QImage, QPixmap
 from vtkmodules.util.numpy_support import vtk_to_numpy
 
+SLICE_HEADER_WIDTH = 345
+"""The least that Slicer gives a slice view: three in a row, and a panel, measured 1,532 px."""
 SLICE_MANAGERS = (
     "ModelSliceDisplayableManager",
     "SegmentationsDisplayableManager2D",
@@ -33,7 +35,7 @@ class View(QtWidgets.QWidget):
         super().__init__()
         self.node, self.contents, self.bar = node, contents, QtWidgets.QLabel()
         colour = QColor.fromRgbF(*node.GetLayoutColor()).name()
-        self.bar.setStyleSheet(f"background: {colour}; padding: 2px 6px")
+        self.bar.setStyleSheet(f"background: {colour}; color: black; padding: 2px 6px")
         self.setSizePolicy(QtWidgets.QSizePolicy.Ignored, QtWidgets.QSizePolicy.Ignored)
         contents.setSizePolicy(self.sizePolicy())
         layout = QtWidgets.QVBoxLayout(self)
@@ -89,6 +91,7 @@ class SliceView(RenderedView):
 
     def __init__(self, node, logic):
         super().__init__(node)
+        self.setMinimumWidth(SLICE_HEADER_WIDTH)
         self.logic = slicer.vtkMRMLSliceLogic()
         self.logic.SetMRMLApplicationLogic(logic)
         self.logic.SetMRMLScene(node.GetScene())
@@ -146,16 +149,19 @@ class PlotView(RenderedView):
         self.context.GetScene().SetRenderer(self.renderer)
         self.renderer.AddActor(self.context)
         self.renderer.SetBackground(1, 1, 1)
+        self.chart = vtk.vtkChartXY()
+        self.context.GetScene().AddItem(self.chart)
 
     def draw(self):
-        self.context.GetScene().ClearItems()
-        if node := self.node.GetPlotChartNode():
-            self.context.GetScene().AddItem(_chart(node))
+        self.chart.ClearPlots()
+        node = self.node.GetPlotChartNode()
+        self.chart.SetVisible(node is not None)
+        if node:
+            _fill(self.chart, node)
         return super().draw()
 
 
-def _chart(node):
-    chart = vtk.vtkChartXY()
+def _fill(chart, node):
     chart.SetTitle(node.GetTitle() or "")
     chart.GetTitleProperties().SetFontSize(node.GetTitleFontSize())
     chart.SetShowLegend(node.GetLegendVisibility())
@@ -165,6 +171,8 @@ def _chart(node):
         axis.SetTitle(getattr(node, f"Get{letter}AxisTitle")() or "")
         axis.GetTitleProperties().SetFontSize(node.GetAxisTitleFontSize())
         axis.GetLabelProperties().SetFontSize(node.GetAxisLabelFontSize())
+        axis.GetTitleProperties().SetBold(False)
+        axis.SetBehavior(vtk.vtkAxis.AUTO)
         if not getattr(node, f"Get{letter}AxisRangeAuto")():
             axis.SetBehavior(vtk.vtkAxis.FIXED)
             axis.SetRange(*getattr(node, f"Get{letter}AxisRange")())
@@ -181,4 +189,3 @@ def _chart(node):
             plot.GetPen().SetLineType(series.GetLineStyle())
             plot.SetMarkerStyle(series.GetMarkerStyle())
             plot.SetMarkerSize(series.GetMarkerSize())
-    return chart

@@ -9,6 +9,8 @@ from PySide6.QtCore import Property, QSignalBlocker, QSize, Qt, Signal
 from PySide6.QtGui import QPainter
 
 HEADER_HEIGHT = 24
+PLAY_WIDTH, SEEK_WIDTH = 264, 170
+"""Side by side, the real ones measured 434 px."""
 
 
 def _stored(kind, name):
@@ -61,6 +63,7 @@ class ctkCollapsibleButton(QtWidgets.QAbstractButton):
             if not self._flat:
                 self.style().drawControl(QtWidgets.QStyle.CE_PushButtonBevel, option, painter, self)
             title = f"  {'▸' if self._collapsed else '▾'}  {self.text()}"
+            painter.setPen(self.palette().buttonText().color())
             painter.drawText(option.rect, Qt.AlignVCenter, title)
 
 
@@ -152,6 +155,7 @@ class qMRMLSequenceBrowserPlayWidget(_BrowserWidget):
     def __init__(self, parent=None):
         super().__init__(parent)
         self._recording = True
+        self.setMinimumWidth(PLAY_WIDTH)
         actions = {
             "VcrPrevious": ("◂▮", lambda: self._browser.SelectNextItem(-1)),
             "VcrPlayPause": ("▶", self._toggle),
@@ -180,6 +184,7 @@ class qMRMLSequenceBrowserSeekWidget(_BrowserWidget):
         self._slider = QtWidgets.QSlider(Qt.Horizontal, objectName="slider_IndexValue")
         self._slider.valueChanged.connect(lambda item: self._browser.SetSelectedItemNumber(item))
         self._value = QtWidgets.QLabel()
+        self.setMinimumWidth(SEEK_WIDTH)
         _row(self, self._slider, self._value)
 
     def _show(self):

@@ -13,7 +13,7 @@ from anatomyrt.slicer_support import desktop, fingerprints
 from anatomyrt.slicer_support.gui.panel import Panel
 from anatomyrt.slicer_support.gui.step import Step
 from anatomyrt.slicer_support.logic.jobs import action, scratch_folder
-from anatomyrt.slicer_support.logic.module import ModuleLogic
+from anatomyrt.slicer_support.logic.module import ModuleLogic, Task
 from anatomyrt.slicer_support.logic.settings import Choice, NodeSetting, Setting, Settings
 from anatomyrt.slicer_support.logic.stage import Stage
 from anatomyrt.slicer_support.logic.view import View
@@ -52,7 +52,7 @@ class ToyLogic(ModuleLogic):
         self.settings, self.decisions = ToySettings(self.state), Decisions(self.state, "decisions")
         self.phantoms = Make(self.state)
         self.approval = Approve(self.state, self.phantoms)
-        self.set_stages(View(self.state), self.phantoms, self.approval)
+        self.set_tasks(View(self.state), Task("all", "All", (self.phantoms, self.approval)))
 
     @action
     def make(self):

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import slicer
+from slicer.i18n import tr as _
 
 import anatomyrt
 from anatomyrt.errors import InputError
@@ -18,6 +19,7 @@ from anatomyrt.errors import InputError
 Node = Any
 
 REPORT_LIBRARIES = ["jinja2>=3.1", "matplotlib>=3.9"]
+OFFLINE_INSTALL = "PythonSlicer -m pip install --no-index --find-links FOLDER jinja2 matplotlib"
 
 
 def scene() -> Any:
@@ -42,8 +44,13 @@ def sample_folder(name: str) -> Path:
     return Path(slicer.app.cachePath) / "AnatomyRT" / f"{name} {anatomyrt.__version__}"
 
 
+def user_folder() -> Path:
+    """Where Slicer saves scenes: the user's documents, unless that has been changed."""
+    return Path(slicer.app.defaultScenePath)
+
+
 def documents_folder() -> Path:
-    return Path(slicer.app.defaultScenePath) / "AnatomyRT"
+    return user_folder() / "AnatomyRT"
 
 
 def open_module(name: str) -> Any:
@@ -67,7 +74,8 @@ def ensure_report_libraries() -> None:
         pip_ensure(REPORT_LIBRARIES, requester="AnatomyRT")
     except (RuntimeError, subprocess.CalledProcessError) as error:
         raise InputError(
-            "Reports need jinja2 and matplotlib, which were not installed: try again online, or "
-            "copy their wheels into a folder and run "
-            '"PythonSlicer -m pip install --no-index --find-links FOLDER jinja2 matplotlib".'
+            _(
+                "Reports need jinja2 and matplotlib, which were not installed: try again online, "
+                "or copy their wheels into a folder and run “{command}”."
+            ).format(command=OFFLINE_INSTALL)
         ) from error

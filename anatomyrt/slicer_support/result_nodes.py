@@ -2,12 +2,13 @@
 
 from urllib.parse import quote, unquote
 
+from slicer.i18n import tr as _
+
 from anatomyrt.slicer_support import desktop
 from anatomyrt.slicer_support.desktop import Node
 from anatomyrt.slicer_support.state import NODE_CLASS, State
 
 FOLDER_ATTRIBUTE = "AnatomyRT.Folder"
-STALE_SUFFIX = " (out of date)"
 ROLE_PREFIX = "result/"
 
 
@@ -57,7 +58,7 @@ class ResultNodes:
 
     def mark_stale(self, stale: bool) -> None:
         hierarchy, name = desktop.scene().GetSubjectHierarchyNode(), self._title
-        name += STALE_SUFFIX if stale else ""
+        name += " " + _("(out of date)") if stale else ""
         if (folder := self._folder(make=False)) and hierarchy.GetItemName(folder) != name:
             hierarchy.SetItemName(folder, name)
 

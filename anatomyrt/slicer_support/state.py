@@ -1,6 +1,7 @@
 """A module's settings, results and review decisions, kept in the scene and saved with it."""
 
 import json
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
 from datetime import datetime
@@ -63,8 +64,10 @@ class State:
         return value
 
     def path(self, key: str) -> Path | None:
-        text = (self[key] or "").strip()
-        return Path(text).absolute() if text else None
+        """As typed or pasted. Slicer's working folder is where it is installed, so is no base."""
+        text = (self[key] or "").strip().strip('"')
+        expanded = os.path.expanduser(text)  # noqa: PTH111 (Path's raises on a half-typed ~name)
+        return desktop.user_folder() / expanded if text else None
 
     def node(self, key: str) -> Node | None:
         return self.parameter_node.GetNodeReference(key)

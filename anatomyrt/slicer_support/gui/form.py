@@ -1,6 +1,6 @@
 """Labelled inputs, each bound to one of the module's settings and each with a tooltip."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -37,12 +37,38 @@ class Note:
         self.widget.visible = bool(text)
 
 
+class ChoiceBox:
+    """A combo box of values, each shown by a text."""
+
+    def __init__(self) -> None:
+        self.widget = qt.QComboBox()
+        self.widget.setSizeAdjustPolicy(qt.QComboBox.AdjustToMinimumContentsLengthWithIcon)
+        self._shown: list[tuple[str, str]] = []
+
+    def show(self, texts: Mapping[str, str], value: str | None) -> None:
+        """The first stands in for a value that is not among them."""
+        if self._shown != list(texts.items()):
+            self._shown = list(texts.items())
+            self.widget.clear()
+            self.widget.addItems(list(texts.values()))
+        index = list(texts).index(value) if value in texts else 0
+        self.widget.setCurrentIndex(index if texts else -1)
+
+    def on_choice(self, action: Callable[[str], None]) -> None:
+        def changed(index: int) -> None:
+            if index >= 0:
+                action(self._shown[index][0])
+
+        self.widget.connect("currentIndexChanged(int)", changed)
+
+
 @dataclass(frozen=True)
 class Place:
     """Where a user finds a control."""
 
     label: str
-    step: int
+    step: str
+    """The step's key."""
     section: str
 
 
@@ -68,7 +94,6 @@ class Owner(Protocol):
     """The step that a form is part of."""
 
     key: str
-    number: int
     prefix: str
     buttons: dict[str, Widget]
 
@@ -111,10 +136,10 @@ class Form:
         self._rows = None
         self._layout.addLayout(line)
 
-    def folded(self, title: str) -> "Form":
+    def folded(self, title: str, key: str = "") -> "Form":
         """A section that starts collapsed, for expert settings."""
         section = widgets.section(title, flat=True)
-        self.add(f"{self._step.key}: {title}", section)
+        self.add(f"{self._step.key}: {key or title}", section)
         self._controls.sections_to_fold.append(section)
         return Form(self._controls, self._step, section, title).group(
             f"{section.objectName} contents"
@@ -200,30 +225,29 @@ class Form:
         tip: str,
         options: Callable[[], Sequence[str]] | None = None,
         then: Callable[[], Any] | None = None,
+        texts: Mapping[str, str] | None = None,
     ) -> Widget:
-        """A `Choice`, or one of the texts that `options` gives at each refresh."""
-        box, key = qt.QComboBox(), setting.key
-        box.setSizeAdjustPolicy(qt.QComboBox.AdjustToMinimumContentsLengthWithIcon)
+        """A `Choice`, or one of the values that `options` gives at each refresh.
+
+        `texts` has what to show for a value, as those that scenes store are never translated.
+        """
+        box, key = ChoiceBox(), setting.key
         fixed = setting.options if isinstance(setting, Choice) else ()
 
         def update() -> None:
-            texts = list(options() if options else fixed)
-            if texts != [box.itemText(i) for i in range(box.count)]:
-                box.clear()
-                box.addItems(texts)
-            if texts and self._state[key] not in texts:
+            values = list(options() if options else fixed)
+            if values and self._state[key] not in values:
                 del self._state[key]
-            shown = texts.index(self._state[key]) if self._state[key] in texts else 0
-            box.setCurrentIndex(shown if texts else -1)
+            box.show({value: (texts or {}).get(value, value) for value in values}, self._state[key])
 
-        def chosen(text: str) -> None:
-            self._store(key, text)
+        def chosen(value: str) -> None:
+            self._store(key, value)
             if then and self._controls.takes_input:
                 self._step.attempt(then)
 
         self._controls.bindings.append(update)
-        box.connect("currentTextChanged(QString)", chosen)
-        return self._add_input(setting, box, tip, label)
+        box.on_choice(chosen)
+        return self._add_input(setting, box.widget, tip, label)
 
     def node(self, setting: NodeSetting, label: str, tip: str, classes: Sequence[str]) -> Widget:
         selector, key = widgets.node_selector(classes), setting.key
@@ -247,7 +271,7 @@ class Form:
         return self.add(setting.key, widget, tip, label)
 
     def _place(self, setting: Field[Any], label: str) -> None:
-        place = Place(label, self._step.number, self._section)
+        place = Place(label, self._step.key, self._section)
         self._controls.places.setdefault(setting.key, place)
 
     def _name(self, key: str, widget: Widget, tip: str) -> None:

@@ -5,15 +5,18 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 import qt
+from slicer.i18n import tr as _
 
 from anatomyrt.errors import Hint, InputError, Problem
 from anatomyrt.slicer_support import desktop, fingerprints
+from anatomyrt.slicer_support.gui.accordion import Accordion
 from anatomyrt.slicer_support.gui.form import Controls
 from anatomyrt.slicer_support.gui.runner import JobRunner
 from anatomyrt.slicer_support.gui.step import Step
 from anatomyrt.slicer_support.logic.jobs import Begin, Call, Job, Pause
 from anatomyrt.slicer_support.logic.module import ModuleLogic
 from anatomyrt.slicer_support.logic.stage import Stage
+from anatomyrt.slicer_support.logic.view import View
 
 L = TypeVar("L", bound=ModuleLogic)
 
@@ -31,7 +34,6 @@ class Panel(Generic[L]):
         self.working: Step | None = None
         self.entered = False
         self._job: Job[Any] | None = None
-        self._next: Step | None = None
         self._soon, self._watch = qt.QTimer(), qt.QTimer()
         self._soon.setSingleShot(True)
         for timer in (self._soon, self._watch):
@@ -39,8 +41,12 @@ class Panel(Generic[L]):
         self._imported = qt.QTimer()
         self._imported.setSingleShot(True)
         self._imported.connect("timeout()", self._enter_steps)
-        self.widget = qt.QWidget()
-        self._build(steps)
+        for step_class, stage in steps:
+            self.steps[stage.key] = step_class(self, logic, stage)
+        for section in self.controls.sections_to_fold:
+            section.collapsed = True
+        self._accordion = Accordion(list(self.steps.values()), self.refresh_soon)
+        self.widget = self._accordion.widget
         scene = desktop.scene()
         self._observers = [
             (source, source.AddObserver(event, action))
@@ -52,17 +58,6 @@ class Panel(Generic[L]):
             )
         ]
         self.controls.refreshing = False
-
-    def _build(self, steps: Sequence[tuple[type[Step], Stage[Any]]]) -> None:
-        layout = qt.QVBoxLayout(self.widget)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(3)
-        for step_class, stage in steps:
-            self.steps[stage.key] = step = step_class(self, self.logic, stage)
-            layout.addWidget(step.section)
-        layout.addStretch(1)
-        for section in self.controls.sections_to_fold:
-            section.collapsed = True
 
     @property
     def busy(self) -> bool:
@@ -89,7 +84,8 @@ class Panel(Generic[L]):
         except Exception as error:
             step.fail(error)
             return
-        self.working, self._job, step.section.collapsed = step, job, False
+        self.working, self._job = step, job
+        self._accordion.unfold(step)
         if isinstance(request, Pause):
             step.show_progress(request.fraction, request.message)
             self.jobs.defer(lambda: self._resume(step, job, partial(next, job)))
@@ -104,7 +100,7 @@ class Panel(Generic[L]):
         def failed(problem: Problem) -> None:
             self._resume(step, job, lambda: job.throw(InputError(problem.cause, *problem.hints)))
 
-        step.show_progress(0, "Starting")
+        step.show_progress(0, _("Starting"))
         self.jobs.start(call, step.show_progress, done, failed)
 
     def locate(self, hint: Hint, key: str) -> str:
@@ -119,9 +115,11 @@ class Panel(Generic[L]):
         """Such as "under “Plan” in step 2, Advanced"; empty if no control has that setting."""
         if not (place := self.controls.places.get(setting)):
             return ""
-        step = "" if place.step in (0, self.steps[key].number) else f"step {place.step}"
+        stage = self.steps[place.step].stage
+        step = "" if place.step in (key, View.key) else stage.reference
         within = ", ".join(filter(None, [step, place.section]))
-        return f"under “{place.label}”" + (f" in {within}" if within else "")
+        text = _("under “{label}” in {place}") if within else _("under “{label}”")
+        return text.format(label=place.label, place=within)
 
     def enter(self) -> None:
         fingerprints.forget_paths()
@@ -158,7 +156,7 @@ class Panel(Generic[L]):
         if self.working and self._job:
             self.jobs.cancel()
             self._job.close()
-            self.working.stage.message = "Cancelled."
+            self.working.stage.message = _("Cancelled.")
             self.working = self._job = None
             self.refresh_soon()
 
@@ -172,29 +170,17 @@ class Panel(Generic[L]):
         try:
             for update in self.controls.bindings:
                 update()
-            numbered = [step for step in self.steps.values() if step.number and step.offered]
-            upcoming = next((step for step in numbered if not step.stage.complete), numbered[-1])
+            upcoming = self._accordion.upcoming()
             for step in self.steps.values():
-                step.update(is_next=step is upcoming and not step.stage.complete)
-            if upcoming is not self._next and not self.busy:
-                self._unfold_up_to(upcoming)
+                step.update(is_next=step is upcoming)
+            if not self.busy:
+                self._accordion.lead_to(upcoming)
         finally:
             self.controls.refreshing = False
 
-    def _unfold_up_to(self, upcoming: Step) -> None:
-        """Show the next step and the one just done. Never fold what the user may be changing."""
-        last = self._next
-        advanced = last is None or not last.offered or upcoming.number > last.number
-        self._next = upcoming
-        for step in self.steps.values():
-            if step is upcoming:
-                step.section.collapsed = False
-            elif advanced and step.number:
-                step.section.collapsed = step.number != upcoming.number - 1
-
     def _scene_closing(self, *event: Any) -> None:
         self.cancel()
-        self._next = None
+        self._accordion.reset()
         for step in self.steps.values():
             step.clear_status()
             step.reset()

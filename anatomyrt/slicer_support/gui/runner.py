@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import qt
+from slicer.i18n import tr as _
 
 import anatomyrt
 from anatomyrt.errors import Problem
@@ -58,7 +59,8 @@ class JobRunner:
         if not self._process.waitForStarted():
             self._release()
             cause = self._process.errorString()
-            failed(Problem(f"{python} did not start ({cause}): reinstall Slicer."))
+            text = _("{python} did not start ({cause}): reinstall Slicer.")
+            failed(Problem(text.format(python=python, cause=cause)))
 
     def defer(self, action: Callable[[], None]) -> None:
         """Act once Slicer has had a turn to draw and take input, unless cancelled by then."""
@@ -106,6 +108,8 @@ class JobRunner:
         elif "problem" in self._outcome:
             self._failed(from_json(Problem, self._outcome["problem"]))
         else:
-            cause = f"The job stopped early (exit code {exit_code}), perhaps for lack of memory"
-            fix = "close other programs and try again. Slicer's log has the details."
-            self._failed(Problem(f"{cause}: {fix}"))
+            text = _(
+                "The job stopped early (exit code {code}), perhaps for lack of memory: close "
+                "other programs and try again. Slicer's log has the details."
+            )
+            self._failed(Problem(text.format(code=exit_code)))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator, Mapping
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import qt
+from slicer.i18n import tr as _
 
 from anatomyrt.errors import USER_ERRORS, Hint, Problem
 from anatomyrt.slicer_support import fingerprints
@@ -48,8 +49,6 @@ class Step(Generic[L, S]):
     """The key of the button to highlight while this step is the next thing to do."""
     free_buttons: tuple[str, ...] = ()
     """Buttons that stay usable while a job runs, or while an earlier step is out of date."""
-    optional = False
-    """An unnumbered extra, which stays folded until the user wants it."""
     shares_settings = False
     """Another step has widgets for the same settings, so these ones' names begin with its key."""
     controls: ClassVar[Mapping[str, Field[Any] | str]] = {}
@@ -60,29 +59,36 @@ class Step(Generic[L, S]):
 
     def __init__(self, panel: Frame, logic: L, stage: S) -> None:
         self.panel, self.logic, self.stage = panel, logic, stage
-        self.key, self.number = stage.key, stage.number
+        self.key = stage.key
         self.prefix = f"{self.key}_" if self.shares_settings else ""
         self.buttons: dict[str, Widget] = {}
         self._progress = ""
-        self.section = widgets.section(stage.title)
+        self.section = self._make_section()
         self.section.objectName = f"{self.key}_section"
         # One child, which only the section shows and hides.
         form = Form(panel.controls, self, self.section).group(f"{self.key}_contents")
         self._status = form.note(f"{self.key}_status")
         self._job = form.group(f"{self.key}_job")
-        self._bar, cancel = qt.QProgressBar(), qt.QPushButton("Cancel")
+        self._bar, cancel = qt.QProgressBar(), qt.QPushButton(_("Cancel"))
         self._bar.objectName, cancel.objectName = f"{self.key}_progress", f"{self.key}_cancel"
-        cancel.toolTip = "Stop this job. Earlier results are kept."
+        cancel.toolTip = _("Stop this job. Earlier results are kept.")
         cancel.connect("clicked()", panel.cancel)
         self._job.row(self._bar, cancel)
+        self._fill(form)
+
+    def _make_section(self) -> Widget:
+        return widgets.section(self.stage.title)
+
+    def _fill(self, form: Form) -> None:
         self.build(form)
-        if self.optional:
-            panel.controls.sections_to_fold.append(self.section)
+
+    @property
+    def number(self) -> int:
+        return self.stage.number
 
     @property
     def offered(self) -> bool:
-        """False while the user is at a task that this step is no part of."""
-        return True
+        return self.stage.offered
 
     def build(self, form: Form) -> None:
         """Add the widgets."""
@@ -156,11 +162,9 @@ class Step(Generic[L, S]):
         """The panel's way to refresh a step."""
         stage = self.stage
         stale, waiting = stage.stale, stage.waiting_for
-        mark = "  (out of date)" if stale else "  ✓" if stage.complete else ""
-        title = f"{self.number}. {stage.title}" if self.number else stage.title
-        self.section.text = title + (mark if self.number or self.optional else "")
+        self._show_title(stale, is_next)
         self.section.visible = self.offered
-        is_next = not stage.done if self.optional else is_next
+        is_next = is_next if self.number else not stage.done
         stage.results.mark_stale(stale)
         self._job.widget.visible = self.panel.working is self
         for key, button in self.buttons.items():
@@ -170,6 +174,14 @@ class Step(Generic[L, S]):
                 button.styleSheet = style
         self._status.show(*self._describe(stale, waiting))
         self.refresh()
+
+    def _show_title(self, stale: bool, is_next: bool) -> None:
+        stage = self.stage
+        mark = _("(out of date)") if stale else "✓" if stage.complete else ""
+        if is_next and self.section.collapsed and not mark:
+            mark = _("← next")
+        title = f"{self.number}. {stage.title}" if self.number else stage.title
+        self.section.text = f"{title}  {mark}".rstrip()
 
     def _allows(self, button: str, waiting: Stage[Any] | None) -> bool:
         held = button not in self.free_buttons and bool(waiting or self.panel.busy)
@@ -181,11 +193,11 @@ class Step(Generic[L, S]):
         if self.panel.working is self:
             return self._progress, ""
         if waiting and stale:
-            return f"Out of date: redo step {waiting.number} first.", "warn"
+            return _("Out of date: redo {step} first.").format(step=waiting.reference), "warn"
         if waiting:
-            return f"Do step {waiting.number} first.", "muted"
+            return _("Do {step} first.").format(step=waiting.reference), "muted"
         if stale:
-            return "Out of date: an input has changed since this was run. Run it again.", "warn"
+            return _("Out of date: an input has changed since this was run. Run it again."), "warn"
         if self.stage.message:
             return self.stage.message, "muted"
         return (self.blocker(self.next_button()) if self.main_button else ""), "muted"

@@ -7,6 +7,7 @@ from typing import Any
 import ctk
 import qt
 import slicer
+from slicer.i18n import tr as _
 
 from anatomyrt.slicer_support.desktop import scene
 
@@ -36,7 +37,7 @@ def path_edit(name_filters: Sequence[str] | None) -> tuple[Widget, Widget]:
     edit.minimumContentsLength = 10
     if name_filters:
         edit.filters = ctk.ctkPathLineEdit.Files
-        edit.nameFilters = [*name_filters, "All files (*)"]
+        edit.nameFilters = [*name_filters, _("All files") + " (*)"]
     else:
         edit.filters = ctk.ctkPathLineEdit.Dirs
     return edit, edit.findChild(qt.QLineEdit)
@@ -52,6 +53,20 @@ def node_selector(node_classes: Sequence[str]) -> Widget:
     selector.removeEnabled = False
     selector.setMRMLScene(scene())
     return selector
+
+
+def scroll_area(widget: Widget) -> Widget | None:
+    """The one of Slicer's module panel, which a widget lies in."""
+    while widget and not widget.inherits("QScrollArea"):
+        widget = widget.parentWidget()
+    return widget
+
+
+def move_legends(outside: bool) -> None:
+    """Slicer draws a legend over the curves, and a chart node cannot say otherwise."""
+    if manager := slicer.app.layoutManager():
+        for index in range(manager.plotViewCount):
+            manager.plotWidget(index).plotView().chart().GetLegend().SetInline(not outside)
 
 
 def play_bar() -> tuple[Widget, Widget]:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from slicer.i18n import tr as _
+
 from anatomyrt.io.storage.atomic import dated_folder
 from anatomyrt.slicer_support.logic.settings import Settings
 from anatomyrt.slicer_support.logic.stage import Stage
@@ -19,10 +21,11 @@ R = TypeVar("R", bound=Exported)
 
 
 class ExportStage(Stage[R]):
-    key, title = "export", "Export"
+    key, title = "export", _("Export")
 
     def missing(self) -> str:
-        return "" if Settings.export_folder.read(self.state) else "Choose a folder to export into."
+        is_chosen = Settings.export_folder.read(self.state)
+        return "" if is_chosen else _("Choose a folder to export into.")
 
     def new_folder(self, kind: str, case_id: str | None) -> Path:
         parent = Settings.export_folder.read(self.state) or self.work_folder

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Generic, Protocol, Self, TypeVar, overload
 
+from slicer.i18n import tr as _
+
 from anatomyrt.errors import Hint, InputError
 from anatomyrt.io.tables import plain_number
 from anatomyrt.results import to_json
@@ -70,12 +72,12 @@ class Choice(Setting[str]):
 
 
 class PathSetting(Field[Path | None]):
-    """Stored as it was typed."""
+    """Stored as it was typed. From Python, a relative path is taken from the working folder."""
 
     default = ""
 
     def __set__(self, instance: HasState, value: str | Path | None) -> None:
-        instance.state[self.key] = str(value or "")
+        instance.state[self.key] = Path(value).expanduser().absolute() if value else ""
 
     def read(self, state: State) -> Path | None:
         return state.path(self.key)
@@ -139,7 +141,7 @@ class Settings:
 def required(value: T | None, what: str) -> T:
     """For what an action needs. A node or file can be deleted at any time."""
     if value is None:
-        raise InputError(f"{what} is missing: choose or make it again.")
+        raise InputError(_("{what} is missing: choose or make it again.").format(what=what))
     return value
 
 
@@ -153,7 +155,8 @@ def typed_numbers(
     words = filter(None, re.split(r"[,;\s]+", spaced))
     numbers = [plain_number(word) for word in words]
     if None in numbers:
-        raise InputError(f"“{text}” is not understood", Hint("type numbers alone", setting.key))
+        cause = _("“{text}” is not understood").format(text=text)
+        raise InputError(cause, Hint(_("type numbers alone"), setting.key))
     return tuple(number for number in numbers if number is not None) or None
 
 

@@ -6,6 +6,8 @@ from datetime import date
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar
 
+from slicer.i18n import tr as _
+
 from anatomyrt.errors import InputError, Problem
 from anatomyrt.results import to_json
 from anatomyrt.slicer_support import desktop, fingerprints
@@ -30,7 +32,8 @@ class Stage(Generic[R]):
         """`needs` are the stages whose results this one rests on."""
         self.state, self.needs = state, needs
         self.results = ResultNodes(state, self.key, self.title)
-        self.number = 0
+        self.place: Callable[[], int | None] = lambda: 0
+        """Its number in the chosen task: 0 if it has none, and None if it is no part of it."""
         self.later: Sequence[Any] = ()
         """The stages after this one."""
         self.message = ""
@@ -54,6 +57,26 @@ class Stage(Generic[R]):
         """The scene is closing or the result going: drop nodes, observers and caches."""
 
     @property
+    def number(self) -> int:
+        return self.place() or 0
+
+    @number.setter
+    def number(self, number: int) -> None:
+        self.place = lambda: number
+
+    @property
+    def offered(self) -> bool:
+        """False while the user is at a task that this stage is no part of."""
+        return self.place() is not None
+
+    @property
+    def reference(self) -> str:
+        """What another step's message calls this one."""
+        if self.number:
+            return _("step {number}").format(number=self.number)
+        return f"“{self.title}”"
+
+    @property
     def result(self) -> R | None:
         return self.state.record(f"{self.key}.result", self.result_type, self.upgrade)
 
@@ -61,7 +84,7 @@ class Stage(Generic[R]):
     def current(self) -> R:
         """The result, where there must be one."""
         if (result := self.result) is None:
-            raise InputError(f"Do step {self.number}, “{self.title}”, first.")
+            raise InputError(self._needed())
         return result
 
     @property
@@ -118,8 +141,11 @@ class Stage(Generic[R]):
 
     def require_needs(self) -> None:
         if stage := self.waiting_for:
-            verb = "Redo" if stage.fingerprint else "Do"
-            raise InputError(f"{verb} step {stage.number}, “{stage.title}”, first.")
+            raise InputError(stage._needed())
+
+    def _needed(self) -> str:
+        text = _("Redo {step} first.") if self.fingerprint else _("Do {step} first.")
+        return text.format(step=self.reference + (f", “{self.title}”," if self.number else ""))
 
     def begin(self, check: bool = True) -> Job[None]:
         """Starts each job: a panel then shows its progress and errors in this stage's step."""

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
+from slicer.i18n import tr as _
 
 from anatomyrt.slicer_support import view_guard
 from anatomyrt.slicer_support.layouts import ViewLayout
@@ -26,7 +27,7 @@ class Screen(Protocol):
 
 
 class View(Stage[None]):
-    key, title = "view", "View"
+    key, title = "view", _("View")
     layout: ViewLayout
     screens: ClassVar[dict[str, Screen]] = {}
     """By module, while it is open. Any of its Logic objects reaches the panel through this."""

@@ -1,5 +1,6 @@
 """What the views show and where they look. Views are named by their tags in the layout."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -78,6 +79,10 @@ def look_at(point_lps: ArrayLike, size_mm: float, from_lps: ArrayLike = (0, -1, 
 
 
 def show_chart(chart: Node | None, number: int = 1) -> None:
+    count = chart.GetNumberOfPlotSeriesNodes() if chart else 0
+    for series in (chart and chart.GetNthPlotSeriesNode(index) for index in range(count)):
+        if series and re.fullmatch(rf"{series.GetNodeTagName()}(_\d+)?", series.GetName() or ""):
+            series.SetName("")  # Opening a scene names it, which would put it in the legend.
     for view in _singletons("vtkMRMLPlotViewNode", [f"PlotView{number}"]):
         view.SetPlotChartNodeID(chart and chart.GetID())
 
