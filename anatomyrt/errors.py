@@ -61,7 +61,7 @@ class InputError(Exception):
     """Input that cannot give a right answer.
 
     The message is one line: the cause, then the fix. Where a setting is the fix, give the cause
-    alone, with no full stop, and a `Hint` for each way to mend it.
+    alone, with no full stop, and a `Hint` for each way to fix it.
     """
 
     def __init__(self, cause: str, *hints: Hint) -> None:
@@ -75,4 +75,4 @@ class InputError(Exception):
 
 
 USER_ERRORS = (InputError, OSError, MemoryError)
-"""Failures that the user can mend, and so get a message instead of a traceback."""
+"""Failures that the user can fix, and so get a message instead of a traceback."""

@@ -15,7 +15,7 @@ Group = TypeVar("Group", bound="DataclassInstance")
 
 
 def pairs(convert: Callable[[str], Any], bare: Callable[[str], str] | None = None) -> Any:
-    """A callback that turns repeated KEY=VALUE options into a dict; `bare` mends one with no =."""
+    """A callback that turns repeated KEY=VALUE options into a dict; `bare` fixes one with no =."""
 
     def parse(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
         found = {}

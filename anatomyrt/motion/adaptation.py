@@ -32,8 +32,15 @@ from anatomyrt.motion.segmentation.downsampling import window_around
 from anatomyrt.motion.targets import Outline, choose_targets, target_notes
 from anatomyrt.progress import Progress, silent
 
-TUMOUR_EDGE_HU, EDGE_REACH_MM, SHRINKAGE_MM = -400.0, 3.0, 12.0
+# Our choices, checked on the phantom and on no patient's repeat scan.
+TUMOUR_EDGE_HU = -400.0
+"""About halfway from lung to soft tissue."""
+EDGE_REACH_MM = 3.0
+"""A contour this near that edge is taken to follow it."""
+SHRINKAGE_MM = 12.0
+"""How far the day's edge is looked for."""
 LARGE_SKIN_CHANGE_MM = 5.0
+"""A mean change above this gets a note."""
 WHOLE = 0.98
 """A surface with less than this share inside the day's scan is cut by it."""
 

@@ -39,6 +39,12 @@ def in_window(percents: ArrayLike, window: Sequence[float]) -> Array:
     return np.asarray(np.subtract(percents, start) % 100 <= (end - start) % 100)
 
 
+def window_middle(window: Sequence[float]) -> float:
+    """The time halfway from a window's start to its end, which may wrap past 100%."""
+    start, end = window
+    return (start + (end - start) % 100 / 2) % 100
+
+
 def nearest_phases(percents: Array, times: Array) -> Array:
     """The index of the phase that stands for each time."""
     return np.asarray(phase_distance(times[:, None], percents).argmin(axis=1))

@@ -26,6 +26,7 @@ from anatomyrt.motion.segmentation.field_of_view import field_of_view
 from anatomyrt.motion.segmentation.lungs import lung_region
 from anatomyrt.motion.segmentation.skin import outline_gaps, require_found
 
+# Our choices, checked on the phantom and on scans cut from POPI, but on no real cone-beam CT.
 MIN_SIMILARITY = 0.25
 """Of the registered lungs' textures. Below it, they are not taken to be the same lungs."""
 TRUSTED_DEPTH_MM = 8.0
@@ -35,6 +36,7 @@ BLEND_MM = 60.0
 SKIN_REGIONS, SKIN_CHANGE_MM, BONE_ERROR_MM = 40, 1.0, 1.0
 """A whole skin counts as so many measurements of the set-up, against one by the bones."""
 MIN_SKIN_VERTICES = 20
+"""With fewer of them seen on the day's scan, the skin is not fitted."""
 WALL_MM = 20.0
 """The thickness of the chest wall that is assumed where the field of view cuts a lung."""
 

@@ -53,6 +53,11 @@ class StructureMotion(Result):
     hysteresis_mm: float
     """The widest gap between the paths of inhalation and exhalation."""
 
+    @property
+    def side_mm(self) -> float:
+        """Of a cube with its volume; 0 for a point."""
+        return float(10 * (self.volume_cc or 0) ** (1 / 3))
+
 
 class VariantFit(Result):
     """What cross-validation chose for one of SurMod, SurphaMod and RoiMod."""

@@ -24,7 +24,7 @@ class FailedCase(Result):
 
     Attributes:
         case: Its id.
-        problem: The cause, and the settings that would mend it. `reason` is the same as text.
+        problem: The cause, and the settings that would fix it. `reason` is the same as text.
     """
 
     case: str

@@ -17,9 +17,10 @@ from anatomyrt.io.model_file import read_model
 from anatomyrt.io.strategy_file import read_basis
 from anatomyrt.motion.cycle import window_shares
 from anatomyrt.motion.fourdct import FourDCT, Phase, frame_id
+from anatomyrt.motion.management.basis import make_basis
 from anatomyrt.motion.management.breathing import Breaths
 from anatomyrt.motion.management.margins import StrategySettings, expanded
-from anatomyrt.motion.management.strategies import compare_strategies, make_basis
+from anatomyrt.motion.management.strategies import compare_strategies
 from anatomyrt.motion.options import ModelOptions
 from anatomyrt.motion.results import AT_TARGET, split_notes
 from anatomyrt.motion.scan import PreparedScan

@@ -58,6 +58,7 @@ STAGES = (
     AnnealingStage(controls=60, samples=800, iterations=4, orientation=0.1, noise=0.01),
     AnnealingStage(controls=140, samples=6000, iterations=4, orientation=0.03, noise=0.001),
 )
+"""From stiff to fine. Chosen by trial on the phantom's lungs and POPI's, not from a paper."""
 
 
 @checked

@@ -9,9 +9,9 @@ from scipy.spatial import KDTree
 from anatomyrt.arrays import Array
 from anatomyrt.geometry.grid import Volume
 from anatomyrt.geometry.structure import Structure
+from anatomyrt.motion.management.basis import StrategyBasis
 from anatomyrt.motion.management.itv import on_slices
 from anatomyrt.motion.management.results import ItvComparison
-from anatomyrt.motion.management.strategies import StrategyBasis
 
 SAMPLES = 5000  # Of a contour that lies wholly apart.
 MIN_COVERED = 0.95

@@ -54,6 +54,8 @@ class RegistrationSettings:
     """The weight of the field's size, which keeps it still where the image says nothing."""
 
 
+# Chosen by trial on the phantom, on a real thorax under synthetic deformations, and by POPI's
+# inverse consistency and held-out texture.
 LUNG_SETTINGS = RegistrationSettings(
     (-1000, -400), 1000.0, (Level(10, 8, 30), Level(5, 4, 12), Level(2.5, 0, 3))
 )

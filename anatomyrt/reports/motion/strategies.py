@@ -8,10 +8,10 @@ import numpy as np
 from anatomyrt.geometry.grid import Volume
 from anatomyrt.geometry.structure import Structure, joint_bounds
 from anatomyrt.io.dicom.patient import series_label
+from anatomyrt.motion.management.basis import StrategyBasis
 from anatomyrt.motion.management.drawn_itv import missed_part
 from anatomyrt.motion.management.images import MIP, planning_image
 from anatomyrt.motion.management.results import ItvComparison, StrategiesResult, Strategy
-from anatomyrt.motion.management.strategies import StrategyBasis
 from anatomyrt.motion.results import AXES, split_notes
 from anatomyrt.motion.scan import PreparedScan
 from anatomyrt.reports.motion.plots import (

@@ -20,8 +20,10 @@ from anatomyrt.io.storage.outputs import claim_folder
 from anatomyrt.io.storage.raw import write_raw_case
 from anatomyrt.io.strategy_file import write_basis
 from anatomyrt.io.tables import plain_number, write_table
+from anatomyrt.motion.cycle import window_middle
 from anatomyrt.motion.fourdct import FourDCT
 from anatomyrt.motion.management.artefacts import MIN_PHASES, scan_artefacts
+from anatomyrt.motion.management.basis import StrategyBasis, make_basis
 from anatomyrt.motion.management.diaphragm import diaphragm_excursions
 from anatomyrt.motion.management.drawn_itv import compare_drawn, comparison_notes, missed_part
 from anatomyrt.motion.management.images import AVERAGE, IMAGES, MID_POSITION, planning_image
@@ -32,9 +34,7 @@ from anatomyrt.motion.management.strategies import (
     DEFAULT_SETTINGS,
     STRATEGIES,
     WHOLE_BREATH,
-    StrategyBasis,
     compare_strategies,
-    make_basis,
 )
 from anatomyrt.motion.propagation.phase import PreparedPhase
 from anatomyrt.motion.results import AXES, describe_track, split_notes
@@ -288,8 +288,7 @@ def _base(
     if chosen is None:
         return scan.source_phases(row.target)[0]
     if row.window_percent:
-        start, end = row.window_percent
-        return nearest(scan.phases, start + (end - start) % 100 / 2)
+        return nearest(scan.phases, window_middle(row.window_percent))
     return AVERAGE if chosen == WHOLE_BREATH else MID_POSITION
 
 
