@@ -121,3 +121,74 @@ def test_a_targets_dose_far_from_its_prescription_is_a_slip(tmp_path, row, presc
     with pytest.raises(InputError, match=rf"line 2.* of the prescription, {prescription_gy} Gy"):
         imported(tmp_path, f"Structure,Goal\n{row}\n", prescription_gy)
     assert imported(tmp_path, "Structure,Goal\nPTV,D2cm < 50%\nTestis,Dmax < 50 cGy\n")
+
+
+def both_ways(folder, structure, goals, dose_gy=60, fractions=20):
+    """A way to read the goals from a table, and one to read them from a protocol file."""
+    role = f"goals = {goals!r}\n" if structure == "PTV" else ""
+    organ = "" if role else f'[organs."{structure}"]\ngoals = {goals!r}\n'
+    text = f'name = "a"\nfractions = {fractions}\n[targets.PTV]\ndose_gy = {dose_gy}\n{role}{organ}'
+    (folder / "a.toml").write_text(text)
+    sheet = "Structure,Goal\nPTV,\n" + "".join(f"{structure},{goal}\n" for goal in goals)
+    return (
+        lambda: imported(folder, sheet, dose_gy, fractions),
+        lambda: read_protocol(folder / "a.toml"),
+    )
+
+
+@pytest.mark.parametrize(
+    ("structure", "goal", "message"),
+    [
+        ("Rectum", "V50Gy >= 35%", "more dose in an organ: write <="),
+        ("Bladder", "V30Gy[%] > 95", "more dose"),
+        ("Parotid L", "Dmean > 26 Gy", "more dose"),
+        ("Neobladder", "D2cc >= 55 Gy", "more dose"),
+        ("Lungs - GTV", "V20Gy >= 30%", "more dose"),
+        ("Liver", "CV15Gy <= 700 cc", "more dose in an organ: write >="),
+        ("PTV", "V95% <= 98%", "poor coverage"),
+        ("CTV", "D99% < 57 Gy", "poor coverage"),
+        ("PTV", "D2% >= 107%", "a hot spot"),
+        ("PTV", "V107% > 2%", "a hot spot"),
+        ("PTV", "R50% >= 4", "a worse index"),
+        ("PTV", "D98% >= 95", "95%, 95 cGy or 95 Gy"),
+        ("PTV", "D2cm <= 62", "add the unit"),
+        ("Rectum", "Dmax <= 105", "add the unit"),
+        ("Testes", "Dmean <= 200", "200 cGy"),
+        ("Rectum", "Dmean <= 2600", "check its unit"),
+        ("PTV", "Dmax <= 1.07", "of the prescription"),
+    ],
+)
+def test_a_likely_slip_is_a_question_in_a_table_and_in_a_file(tmp_path, structure, goal, message):
+    for read in both_ways(tmp_path, structure, [goal]):
+        with pytest.raises(InputError, match=f"{structure}: .*{message}"):
+            read()
+
+
+@pytest.mark.parametrize(
+    ("structure", "goals", "fractions", "first"),
+    [
+        ("Rectum", ["V50Gy at least 35%"], 20, "V50Gy[%] >= 35"),
+        ("Rectum", ["Dmean At Most 30 (35)"], 20, "Dmean <= 30, variation 35"),
+        ("Liver", ["CV15Gy >= 700 cc"], 20, "CV15Gy[cc] >= 700"),
+        ("Prostate", ["D99% >= 60"], 20, "D99% >= 60"),
+        ("Nodes", ["Dmean >= 57"], 20, "Dmean >= 57"),
+        ("Vertebrae", ["V20Gy[%] >= 90"], 20, "V20Gy[%] >= 90"),
+        ("PTV", ["V100% <= 98%", "V100% >= 95%"], 20, "V100%[%] <= 98"),
+        ("PTV", ["Dmax <= 100", "D0.03cc >= 70"], 8, "Dmax <= 100"),
+    ],
+)
+def test_an_unusual_goal_with_one_reading_is_kept(tmp_path, structure, goals, fractions, first):
+    for read in both_ways(tmp_path, structure, goals, fractions=fractions):
+        protocol = read()
+        assert str((*protocol.targets, *protocol.organs)[-1].goals[0]) == first
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_a_copy_of_a_built_in_protocol_holds_no_slip(name, tmp_path):
+    library_protocol(name, output=tmp_path / "a.toml")
+    assert read_protocol(tmp_path / "a.toml") == read_protocol(name)
+
+
+def test_a_stored_protocol_opens_with_its_slip():
+    text = read_protocol("cervix").text.replace("V50Gy[%] <= 50", "V50Gy[%] >= 50")
+    assert ">=" in {goal.sense for organ in parse_protocol(text, "").organs for goal in organ.goals}

@@ -18,6 +18,7 @@ from anatomyrt.errors import InputError
 from anatomyrt.planning.case import Beam
 from anatomyrt.planning.definitions import implied_definition, operands, parse_definition
 from anatomyrt.planning.protocol import TARGETS, Derived, Protocol, Ring, Role
+from anatomyrt.planning.slips import GoalSetting, first_part, is_target_like, require_meant
 
 BUILT_IN = ("cervix", "cervix-nodal-boost", "head-and-neck", "lung-sbrt", "prostate")
 MAX_FILE_BYTES = 1_000_000
@@ -68,9 +69,12 @@ def read_protocol(source: str | Path) -> Protocol:
             "fractions (library protocol)."
         )
     try:
-        return parse_protocol(path.read_text(encoding="utf-8-sig"), str(path))
+        protocol = parse_protocol(path.read_text(encoding="utf-8-sig"), str(path))
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text: save it as UTF-8.") from error
+    if slips := list(find_slips(tomllib.loads(protocol.text))):
+        raise ProtocolError(str(path), [Mistake(f"{name}: {error}") for name, _, error in slips])
+    return protocol
 
 
 def is_goal_table(source: str | Path) -> bool:
@@ -89,6 +93,7 @@ def is_protocol(source: str | Path) -> bool:
 
 
 def parse_protocol(text: str, source: str) -> Protocol:
+    """Without `find_slips`, so that what a library or a match has stored always opens."""
     mistakes = Mistakes()
     try:
         protocol = _protocol(tomllib.loads(text), text, mistakes)
@@ -97,6 +102,32 @@ def parse_protocol(text: str, source: str) -> Protocol:
     if mistakes:
         raise ProtocolError(source, mistakes)
     return protocol
+
+
+def find_slips(document: Mapping[str, Any]) -> Iterator[tuple[str, str, InputError]]:
+    """The structure and text of each well-formed goal that was likely meant otherwise, and why."""
+    levels = {name: table["dose_gy"] for name, table in document["targets"].items()}
+    definitions = {name: str(text) for name, text in document.get("structures", {}).items()}
+    for name, table in (document["targets"] | document.get("organs", {})).items():
+        criteria: dict[str, Criterion] = {
+            item["aim"] if isinstance(item, dict) else item: objective_of(name, item)
+            for item in table.get("objectives", ())
+        }
+        goals = (*table.get("hard_limits", ()), *table.get("goals", ()))
+        criteria |= {text: parse_protocol_goal(name, text) for text in goals}
+        setting = GoalSetting(
+            levels_gy=list(levels.values()),
+            fractions=document["fractions"],
+            own_gy=levels.get(table.get("level", name)),
+            part=first_part(name, definitions),
+            is_target_like=is_target_like(name, definitions),
+            criteria=list(criteria.values()),
+        )
+        for text, criterion in criteria.items():
+            try:
+                require_meant(text, criterion, setting)
+            except InputError as error:
+                yield name, text, error
 
 
 def protocol_text(document: Mapping[str, Any], path: Sequence[str] = ()) -> str:
@@ -108,7 +139,7 @@ def protocol_text(document: Mapping[str, Any], path: Sequence[str] = ()) -> str:
 
 
 def require_sensible(criterion: Criterion, is_target: bool) -> None:
-    """A target may need a hot spot, as in SBRT; on an organ that is a slip of the sign."""
+    """Refuse what an organ can never be asked for."""
     if is_target or criterion.sense == "=":
         return
     metric = Metric.parse(criterion.metric)

@@ -8,16 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from anatomyrt.arguments import checked
-from anatomyrt.dose.dvh.grammar import (
-    parse_protocol_goal,
-    require_clear_unit,
-    require_near_prescription,
-)
+from anatomyrt.dose.dvh.grammar import parse_protocol_goal
 from anatomyrt.dose.dvh.metrics import Metric, tidy
 from anatomyrt.errors import Hint, InputError
 from anatomyrt.io.protocol_file import (
+    Mistake,
     Mistakes,
     ProtocolError,
+    find_slips,
     level_dose,
     objective_of,
     parse_protocol,
@@ -31,6 +29,7 @@ from anatomyrt.planning.names import standard_name
 from anatomyrt.planning.protocol import Protocol
 from anatomyrt.planning.roles import BODY, WHOLE_PLAN
 from anatomyrt.planning.roles.likely_targets import doses_in, names_other_dose
+from anatomyrt.planning.slips import TARGET_WORD, first_part, is_target_like
 
 PRIORITIES = {"Hard": "hard_limits", "Goal": "goals", "Objective": "objectives"}
 _PRIORITY_WORDS = {
@@ -47,7 +46,6 @@ _COLUMNS = {
     "prescription": "(?:prescription|rx)(?:gy)?",
     "weight": "weight",
 }
-_TARGET_WORD = re.compile(r"(?i)^(?:[zx]|opt|eval)?[\W_]*i?[pcgi]tv")
 
 
 @checked
@@ -140,7 +138,7 @@ def _row(name: str, priority: str, item: Any) -> GoalRow:
         aim = item["aim"]
         aim = re.sub(r"(?i)eud(?!\s*\()", rf"\g<0>(a={item['a']:g})", aim) if "a" in item else aim
         return GoalRow(name, aim, priority, weight=f"{item.get('weight', 1):g}")
-    if found := re.fullmatch(r"(.*[<>≤≥].*\S) \(([^()]*)\)", item):
+    if found := re.fullmatch(r"(.*(?:[<>≤≥]|at least|at most).*\S) \(([^()]*)\)", item):
         return GoalRow(name, found[1], priority, found[2])
     return GoalRow(name, item, priority)
 
@@ -174,7 +172,7 @@ def _document(
     except InputError:
         if not mistakes and not _has_mistakes(used):
             raise
-        known, doses = {}, {name: 1 for name in names if _TARGET_WORD.match(name)}
+        known, doses = {}, {name: 1 for name in names if TARGET_WORD.match(name)}
     earlier = kept.get("targets", {}) | kept.get("organs", {})
     roles: dict[str, dict[str, Any]] = {
         name: {"dose_gy": gy} | _carried(earlier, name, "aliases") for name, gy in doses.items()
@@ -183,24 +181,27 @@ def _document(
         roles[name] = _carried(earlier, name, "aliases", "personalised", "level")
         if name not in earlier or roles[name].get("level", next(iter(doses), "")) not in doses:
             level = _shared_level(name, definitions, doses)
-            is_spared = not _is_target_like(name, definitions) and standard_name(name) != BODY
+            is_spared = not is_target_like(name, definitions) and standard_name(name) != BODY
             roles[name] = {"level": level} if level else {"personalised": is_spared}
+    rows_with: dict[tuple[str, str], int] = {}
     for n, row in used.items():
         if row.structure and (row.goal or row.variation):
             with mistakes.noted(f"{places[n]}, {row.structure}", n):
-                _take_goal(row, roles.setdefault(row.structure, {}), definitions)
-                require_clear_unit(row.goal, max(doses.values(), default=0))
-                if own_gy := known.get(roles[row.structure].get("level", row.structure)):
-                    require_near_prescription(row.goal, own_gy)
-    if mistakes:
-        raise ProtocolError(source, sorted(mistakes, key=lambda mistake: mistake.row or 0))
+                text = _take_goal(row, roles.setdefault(row.structure, {}), definitions)
+                rows_with.setdefault((row.structure, text), n)
     settings = {k: v for k, v in kept.items() if k not in ("structures", "targets", "organs")}
     tables = {
         "structures": definitions,
         "targets": {name: roles[name] for name in doses},
         "organs": {name: role for name, role in roles.items() if name not in doses},
     }
-    return settings | {"fractions": fractions} | {k: table for k, table in tables.items() if table}
+    document = settings | {"fractions": fractions} | {k: t for k, t in tables.items() if t}
+    for name, text, error in find_slips(document) if known else ():
+        n = rows_with[name, text]
+        mistakes.append(Mistake(f"{places[n]}, {name}: {error}", n))
+    if mistakes:
+        raise ProtocolError(source, sorted(mistakes, key=lambda mistake: mistake.row or 0))
+    return document
 
 
 def _named(rows: Sequence[GoalRow]) -> dict[int, GoalRow]:
@@ -232,7 +233,7 @@ def _take_structure(row: GoalRow, definitions: dict[str, str], doses: dict[str, 
             raise ValueError(f"{name} has two prescriptions: keep one")
 
 
-def _take_goal(row: GoalRow, role: dict[str, Any], definitions: Mapping[str, str]) -> None:
+def _take_goal(row: GoalRow, role: dict[str, Any], definitions: Mapping[str, str]) -> str:
     word = column_key(row.priority) or "goal"
     priority = next((p for p, words in _PRIORITY_WORDS.items() if word in words.split()), None)
     variation = row.variation.strip(" -–—")
@@ -244,12 +245,13 @@ def _take_goal(row: GoalRow, role: dict[str, Any], definitions: Mapping[str, str
     if priority is None:
         raise ValueError(f"write the priority {row.priority!r} as Hard or Goal")
     is_target = "dose_gy" in role or "level" in role
-    if not is_target and _is_target_like(row.structure, definitions):
+    if not is_target and is_target_like(row.structure, definitions):
         if criterion.sense == "=" or Metric.parse(criterion.metric).needs_prescription:
             raise ValueError("it may share any target's dose: put that dose in its name, or use Gy")
     else:
         require_sensible(criterion, is_target)
     role.setdefault(PRIORITIES[priority], []).append(item)
+    return text
 
 
 def _has_mistakes(rows: Mapping[int, GoalRow]) -> bool:
@@ -277,7 +279,7 @@ def _levels(
     doses = {**stated, **given}
     ptvs = [n for n in names if standard_name(n) == "PTV" and not implied_definition(n)]
     # A PTV that is made from another, such as one cropped from the skin, is no level of its own.
-    ptvs = [n for n in ptvs if n not in doses and _first_part(n, definitions) not in {*ptvs} - {n}]
+    ptvs = [n for n in ptvs if n not in doses and first_part(n, definitions) not in {*ptvs} - {n}]
     if whole is None and doses:
         return doses | {n: doses_in(n)[-1] for n in ptvs if _is_other_level(n, doses)}
     ask = Hint("give each target's dose", "prescription_gy", f"{(ptvs or ['PTV'])[-1]}=GY")
@@ -301,31 +303,18 @@ def _is_other_level(name: str, doses: Mapping[str, float]) -> bool:
     return all(names_other_dose(name, gy) for gy in doses.values())
 
 
-def _first_part(name: str, definitions: Mapping[str, str]) -> str:
-    """The structure that a definition starts from; the name itself if it has none."""
-    definition = definitions.get(name) or implied_definition(name)
-    return operands(parse_definition(definition))[0] if definition else name
-
-
-def _is_target_like(name: str, definitions: Mapping[str, str]) -> bool:
-    """True of a CTV, or a level less its boost; not of a ring."""
-    definition = definitions.get(name) or implied_definition(name)
-    is_ring = re.search(r"(?i)ring|shell", name) or re.search(r"[mc]m\s*\)\s*[-−–]", definition)
-    return bool(_TARGET_WORD.match(_first_part(name, definitions)) and not is_ring)
-
-
 def _shared_level(name: str, definitions: Mapping[str, str], doses: Mapping[str, float]) -> str:
     """The one level that a target-like structure belongs to; empty if that is open."""
-    if not _is_target_like(name, definitions):
+    if not is_target_like(name, definitions):
         return ""
-    part = _first_part(name, definitions)
+    part = first_part(name, definitions)
 
     def suffix(text: str) -> str:
-        return column_key(_TARGET_WORD.sub("", text))
+        return column_key(TARGET_WORD.sub("", text))
 
     for fitting in (
         [level for level in doses if level == part],
-        [level for level in doses if _first_part(level, definitions) == part],
+        [level for level in doses if first_part(level, definitions) == part],
         [level for level, gy in doses.items() if doses_in(part) and not names_other_dose(part, gy)],
         [level for level in doses if suffix(level) == suffix(part)],
         [level for level in doses if suffix(level) and suffix(part).startswith(suffix(level))],

@@ -11,10 +11,7 @@ from anatomyrt.errors import InputError
 MAX_VALUE = {"%": 100.0, "Gy": 250.0, "cGy": 25_000.0, "cc": 100_000.0, "": 100.0}
 """Beyond any real dose, patient or index, so a typing error."""
 MAX_RELATIVE_DOSE = 300  # Per cent.
-MIN_RELATIVE_DOSE = 10  # In a target. Its dose in cGy for Gy, or 0.95% for 95%, is about 1.
 MAX_GEUD_A = 100
-USUAL_RELATIVE_DOSES = (85, 160)  # Per cent: from a target's coverage to an SBRT maximum.
-MAX_BARE_DOSE_SHARE = 1.15  # Of the prescription: above any usual maximum outside SBRT.
 _VALUE = rf"({NUMBER})({DOSE_UNIT}|cc)?(?:(?<=%)(?:of)?(?:the)?(?:rx|prescription))?"
 _VARIATION = rf"[,;(](?:acceptable)?(?:variation|var\.?)?(?:acceptable)?:?([<>])?{_VALUE}\)?"
 _GOAL = re.compile(rf"((?:[^<>=(]|\([^<>()]*\))+)([<>=]){_VALUE}(?:{_VARIATION})?")
@@ -33,7 +30,7 @@ def parse_goal(structure: str, text: str, hard: bool = False) -> Goal:
 
 def parse_protocol_goal(structure: str, text: str, hard: bool = False) -> Goal:
     """As `parse_goal`, or "R50% <= RTOG 0813", which `spillage.at_volume` must then complete."""
-    if not (found := _TABLED.fullmatch(tidy(text))):
+    if not (found := _TABLED.fullmatch(_plain(text))):
         return parse_goal(structure, text, hard)
     metric = next(name for name in LIMITS if name.lower().startswith(found[1]))
     return Goal(structure, metric, "<=", 0.0, hard, written=TABLE)
@@ -70,38 +67,22 @@ def parse_value(text: str, metric: str, prescription_gy: float) -> float:
     return float(found[1]) * (gy_per_unit(given.unit, prescription_gy) if own.is_dose else 1)
 
 
-def require_clear_unit(text: str, prescription_gy: float) -> None:
-    """Refuse a bare number that was more likely meant in another unit than Gy or per cent."""
-    found = _GOAL.fullmatch(tidy(text))
-    if not found or found[4] or "[" in found[1]:
-        return
-    metric, sense, value, _ = _criterion(text)
-    low, high = USUAL_RELATIVE_DOSES
-    if metric.is_dose and low <= value <= high and value > MAX_BARE_DOSE_SHARE * prescription_gy:
-        raise InputError(f"{text!r} may mean {value:g}% or {value:g} Gy: add the unit.")
-    if metric.kind in ("V", "CV") and sense == ">=" and 0 < value <= 1:
-        raise InputError(f"{text!r} may mean {100 * value:g}% or {value:g}%: add the unit.")
+def has_bare_value(text: str) -> bool:
+    found = _GOAL.fullmatch(_plain(text))
+    return bool(found and not found[4] and "[" not in found[1])
 
 
-def require_near_prescription(text: str, prescription_gy: float) -> None:
-    """Refuse a target's dose that is far from its prescription: one of the two has a wrong unit."""
-    if not _GOAL.fullmatch(tidy(text)):
-        return
-    metric, _, value, _ = _criterion(text)
-    if metric.is_index or metric.alpha_beta_gy:
-        return
-    dose = value if metric.is_dose else metric.amount
-    percent = 100 * dose * gy_per_unit(metric.dose_unit, prescription_gy) / prescription_gy
-    if not MIN_RELATIVE_DOSE <= percent <= MAX_RELATIVE_DOSE:
-        raise InputError(
-            f"{text!r} is at {round(percent, 2):g}% of the prescription, {prescription_gy:g} Gy: "
-            "check its unit, and that both are for the whole course."
-        )
+def sign_in_words(text: str) -> bool:
+    return _plain(text) != tidy(text)
+
+
+def _plain(text: str) -> str:
+    return tidy(text).replace("atleast", ">").replace("atmost", "<")
 
 
 def _criterion(text: str) -> tuple[Metric, str, float, float | None]:
     """A uniform dose is a mean with the sense "="."""
-    if not (found := _GOAL.fullmatch(tidy(text))):
+    if not (found := _GOAL.fullmatch(_plain(text))):
         raise InputError(
             f'{text!r} is not a goal: write it like "V45Gy <= 30%", "Dmean < 26 Gy" or, with an '
             'acceptable variation, "D98% >= 95% (93%)".'
