@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from vtkmodules.vtkCommonCore import vtkStringArray
 from vtkmodules.vtkFiltersCore import vtkPolyDataNormals, vtkStripper
-from vtkmodules.vtkIOCore import vtkLZMADataCompressor
+from vtkmodules.vtkIOCore import vtkLZ4DataCompressor, vtkLZMADataCompressor
 from vtkmodules.vtkIOGeometry import vtkOBJReader, vtkOBJWriter, vtkSTLReader, vtkSTLWriter
 from vtkmodules.vtkIOLegacy import vtkPolyDataReader, vtkPolyDataWriter
 from vtkmodules.vtkIOPLY import vtkPLYReader, vtkPLYWriter
@@ -141,6 +141,8 @@ def test_a_mutated_file_is_usable_or_refused(tmp_path, suffix):
         {"encode_appended_data": 0, "byte_order": 0},
         {"encode_appended_data": 0, "compressor": None},
         {"compressor": vtkLZMADataCompressor()},
+        {"compressor": vtkLZ4DataCompressor()},
+        {"compressor": None},
         {"file_type": 1, "file_version": 42},
         {"file_type": 2, "file_version": 42},
         {"file_type": 1, "file_version": 51},

@@ -1,10 +1,9 @@
 """VTK's own mesh formats, .vtp and .vtk, as bytes.
 
-VTK reads .vtp and writes both. Its reader for .vtk is not used: in VTK 9.6 it takes a truncated
-file for a whole one, and a damaged list of cells crashes the process, and Slicer with it.
+VTK writes both, and reads neither: in VTK 9.6 a damaged list of cells crashes the process, and
+Slicer with it, and a truncated .vtk passes for a whole one.
 """
 
-import base64
 import re
 from typing import Any
 
@@ -12,9 +11,9 @@ import numpy as np
 
 from anatomyrt.arrays import Array
 from anatomyrt.geometry.surface import Surface
-from anatomyrt.io.surfaces.formats import HEADER, MAX_BYTES, fan_triangles
+from anatomyrt.io.surfaces.formats import HEADER, fan_triangles
+from anatomyrt.io.surfaces.vtk_xml import XmlFile
 
-MAX_COMPONENTS, MAX_TUPLES = 1000, 20_000_000  # Of an array. No surface comes near these.
 LEGACY_TYPES = {b"float": ">f4", b"double": ">f8", b"int": ">i4", b"vtktypeint32": ">i4"}
 LEGACY_TYPES |= {b"vtktypeint64": ">i8", b"vtkIdType": ">i4"}
 LEGACY_SECTION = re.compile(rb"(POLYGONS|TRIANGLE_STRIPS) +(\d+) +(\d+) *\r?\n")
@@ -34,52 +33,25 @@ def _triangles(corners: Array, ends: Array, strips: bool) -> Array:
 
 def parse_vtp(data: bytes) -> tuple[Surface, bytes]:
     """The surface, and the coordinate system that Slicer notes in its field data."""
-    from vtkmodules.util.numpy_support import vtk_to_numpy
-    from vtkmodules.vtkIOXML import vtkXMLPolyDataReader
-
-    _require_possible_sizes(data)
-    reader = vtkXMLPolyDataReader()
-    reader.ReadFromInputStringOn()
-    reader.SetInputString(data)
-    was_shown = reader.GetGlobalWarningDisplay()
-    reader.GlobalWarningDisplayOff()  # A failure leaves the output empty, and is reported once.
-    reader.Update()
-    reader.SetGlobalWarningDisplay(was_shown)
-    polydata = reader.GetOutput()
-    triangles = [
-        _triangles(
-            vtk_to_numpy(cells.GetConnectivityArray()),
-            vtk_to_numpy(cells.GetOffsetsArray())[1:],
-            strips,
-        )
-        for cells, strips in ((polydata.GetPolys(), False), (polydata.GetStrips(), True))
-    ]
-    vertices = vtk_to_numpy(polydata.GetPoints().GetData()).astype(float)
-    space = polydata.GetFieldData().GetAbstractArray("SPACE")
-    note = f"SPACE={space.GetValue(0)}" if space else ""
-    return Surface(vertices, np.vstack(triangles)), note.encode()
-
-
-def _require_possible_sizes(data: bytes) -> None:
-    """VTK allocates whatever a .vtp claims to hold, and ends the process if it cannot."""
-    markup, _, rest = data.partition(b"<AppendedData")
-    for kind, count in re.findall(rb'NumberOf(\w+)="([^"]*)"', markup):
-        if not 0 <= int(count) <= (MAX_COMPONENTS if kind == b"Components" else MAX_TUPLES):
-            raise ValueError("it claims an impossible count")
-    if b'compressor="vtk' not in markup:
-        return
-    attributes, _, appended = rest.partition(b"_")
-    blocks = [appended[int(start) :] for start in re.findall(rb'offset="([^"]*)"', markup)]
-    blocks += re.findall(rb'format="binary"[^>]*>\s*([^<]*)', markup)
-    word = "<>"[b'"BigEndian"' in markup] + ("u8" if b'header_type="UInt64"' in markup else "u4")
-    for block in blocks:
-        if b"raw" not in attributes:
-            block = base64.b64decode(re.split(rb"[=<]", block, maxsplit=1)[0] + b"==")
-        # A compressed block opens with its count of parts, their full size, and each packed size.
-        parts = int(np.frombuffer(block, word, 1)[0])
-        _, full, last, *packed = np.frombuffer(block, word, 3 + parts).tolist()
-        if sum(packed) > len(data) or parts * max(full, last) > MAX_BYTES:
-            raise ValueError("it claims an impossible size")
+    file = XmlFile.of(data)
+    vertices: list[Array] = []
+    triangles = [np.empty((0, 3), np.int64)]
+    for piece in file.root.iterfind("PolyData/Piece"):
+        first, count = sum(map(len, vertices)), int(piece.attrib["NumberOfPoints"])
+        for kind in ("Polys", "Strips"):
+            if cells := int(piece.get(f"NumberOf{kind}", 0)):
+                corners, ends = (
+                    file.array(piece.find(f"{kind}/DataArray[@Name='{name}']"))
+                    for name in ("connectivity", "offsets")
+                )
+                triangles.append(first + _triangles(corners, ends.reshape(cells), kind != "Polys"))
+        stored = piece.find("Points/DataArray[@NumberOfComponents='3']")
+        vertices.append((file.array(stored) if count else np.empty(0)).reshape(-1, 3).astype(float))
+        if len(vertices[-1]) != count:
+            raise ValueError("its points do not add up")
+    space = file.root.find("PolyData/FieldData/*[@Name='SPACE']")
+    note = b"" if space is None else b"SPACE=" + file.array(space).tobytes()
+    return Surface(np.vstack(vertices), np.vstack(triangles)), note
 
 
 def parse_vtk(data: bytes) -> tuple[Surface, bytes]:
