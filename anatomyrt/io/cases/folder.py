@@ -135,7 +135,7 @@ def write_case_folder(folder: Path, case: Case) -> None:
         "densities": {name: s.density for name, s in each if s.density is not None},
         "points_mm": {name: s.points_mm for name, s in each if s.points_mm},
     }
-    with output.write(alone=True) as scratch:
+    with output.write() as scratch:
         taken = set()
         for number, (name, structure) in enumerate(each, start=1):
             if structure.points_mm and not structure.is_drawn:

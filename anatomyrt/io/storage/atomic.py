@@ -26,12 +26,11 @@ def atomic_file(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def atomic_folder(folder: Path, stale: Sequence[str] = (), alone: bool = False) -> Iterator[Path]:
+def atomic_folder(folder: Path, stale: Sequence[str] = ()) -> Iterator[Path]:
     """Give a scratch folder whose files move into `folder` if the block succeeds.
 
     Old files that match a `stale` pattern are deleted, and all others stay. A subfolder is read
-    as a whole, so it is refused if old files would stay beside new ones of their kind. With
-    `alone`, so is `folder` itself.
+    as a whole, so it is refused if old files would stay beside new ones of their kind.
     """
     if is_scratch(folder):  # The enclosing block decides for it.
         folder.mkdir(parents=True, exist_ok=True)
@@ -39,7 +38,7 @@ def atomic_folder(folder: Path, stale: Sequence[str] = (), alone: bool = False) 
         return
     with scratch_for(folder) as scratch:
         yield scratch
-        _publish(scratch, folder, stale, alone)
+        _publish(scratch, folder, stale)
 
 
 def is_interrupted(folder: Path) -> bool:
@@ -65,7 +64,7 @@ def dated_folder(parent: Path, kind: str) -> Path:
     return next(folder for folder in folders if not folder.exists())
 
 
-def _publish(scratch: Path, folder: Path, stale: Sequence[str], alone: bool) -> None:
+def _publish(scratch: Path, folder: Path, stale: Sequence[str]) -> None:
     moves = {folder / p.relative_to(scratch): p for p in sorted(scratch.rglob("*")) if p.is_file()}
     for file in moves.values():
         with file.open("rb+") as stream:
@@ -79,7 +78,7 @@ def _publish(scratch: Path, folder: Path, stale: Sequence[str], alone: bool) -> 
     obsolete = {old for pattern in stale for old in folder.glob(pattern)} - moves.keys()
     changing = obsolete | moves.keys()
     for place, suffix in sorted({(new.parent, new.suffix) for new in moves}):
-        kept = set(place.glob(f"[!.]*{suffix}")) - changing if alone or place != folder else ()
+        kept = set(place.glob(f"[!.]*{suffix}")) - changing if place != folder else ()
         if kept:
             raise InputError(
                 f"{place} holds other data that would be mixed in, such as {min(kept).name}: "

@@ -37,13 +37,12 @@ class Output:
     """The file's name, where the output is one file."""
 
     @contextmanager
-    def write(self, alone: bool = False) -> Iterator[Path]:
+    def write(self) -> Iterator[Path]:
         """Give a scratch file or folder, which takes the output's place if the block succeeds.
 
-        Earlier files that match the patterns and are not written again are deleted. For `alone`,
-        see `atomic_folder`.
+        Earlier files that match the patterns and are not written again are deleted.
         """
-        with atomic_folder(self.folder, self.patterns, alone) as scratch:
+        with atomic_folder(self.folder, self.patterns) as scratch:
             yield scratch / self.name
             if not is_scratch(self.folder):
                 new = [file for file in scratch.rglob("*") if file.is_file()]

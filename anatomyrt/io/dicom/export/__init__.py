@@ -43,7 +43,8 @@ def write_case_dicom(
     """
     folder = Path(folder)
     sources = (case.origin.header_file, *case.origin.image_files) if case.origin else ()
-    output = claim_folder(folder, "DICOM case", CASE_FILES, sources)
+    # Any other DICOM file there would be read as part of the case.
+    output = claim_folder(folder, "DICOM case", (*CASE_FILES, "*.dcm"), sources)
     if case.origin:
         study = Study.of(case.origin)
     else:
@@ -53,7 +54,7 @@ def write_case_dicom(
     for name in case.prescription_gy.keys() & structures.keys():
         if not structures[name].kind and standard_name(name) is None:
             structures[name] = replace(structures[name], kind="PTV")
-    with output.write(alone=True) as scratch:
+    with output.write() as scratch:
         if case.ct and not study.series:
             study = write_ct(scratch / CT_FOLDER, case.ct, study, case.position)
         structure_set = write_rtstruct(
