@@ -14,7 +14,6 @@ from anatomyrt.results import Result
 
 AXES = ("LR", "AP", "SI")
 AT_TARGET = "Sorting artefact at the level of"
-OTHER_PATIENTS_TRACE = "The trace's Patient ID is not the 4DCT's: check that it is this patient's."
 """How the note begins that reports and terminals show before all else."""
 
 
@@ -234,8 +233,8 @@ class TrackResult(MotionResult):
 
 
 def split_notes(notes: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Those on an artefact at a target or on another patient's trace, and the rest."""
-    first = [note for note in notes if note.startswith((AT_TARGET, OTHER_PATIENTS_TRACE))]
+    """Those on an artefact at a target, and the rest."""
+    first = [note for note in notes if note.startswith(AT_TARGET)]
     return first, [note for note in notes if note not in first]
 
 

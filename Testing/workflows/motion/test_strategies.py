@@ -22,10 +22,11 @@ from anatomyrt.motion.management.breathing import Breaths
 from anatomyrt.motion.management.margins import StrategySettings, expanded
 from anatomyrt.motion.management.strategies import compare_strategies
 from anatomyrt.motion.options import ModelOptions
-from anatomyrt.motion.results import AT_TARGET, split_notes
+from anatomyrt.motion.results import AT_TARGET
 from anatomyrt.motion.scan import PreparedScan
 from anatomyrt.phantoms.thorax import Thorax
 from anatomyrt.workflows.motion.build import build
+from anatomyrt.workflows.motion.check import TraceOptions
 from anatomyrt.workflows.motion.itv import follow_targets, itv
 from anatomyrt.workflows.motion.options import FourDCTOptions
 from anatomyrt.workflows.motion.strategies import store_basis, strategies
@@ -191,9 +192,13 @@ def test_an_artefact_at_the_target_comes_first(cli, scan, tmp_path):
     write_fourdct_dicom(dicom := tmp_path / "4dct", replace(scan, phases=tuple(phases)))
     data = "".join(f"{np.cos(n / 6):.3f},0,{100 * n},0\n" for n in range(300))
     (trace := tmp_path / "a.vxp").write_text(f"Patient_ID=X77\nScale_factor=10\n[Data]\n{data}")
-    check = cli("motion", "check", dicom, "--trace", trace)
-    assert "Patient ID is not the 4DCT's" in str(split_notes(check["notes"])[0])
-    assert "X77" not in str(check)
+    refusal = cli.error("motion", "check", dicom, "--trace", trace)
+    assert "Patient ID is not the 4DCT's" in refusal and "--same-patient" in refusal
+    with pytest.raises(InputError, match="Patient ID is not"):
+        strategies(dicom, tmp_path / "out", trace=trace, trace_options=TraceOptions(inhale="down"))
+    check = cli("motion", "check", dicom, "--trace", trace, "--same-patient")
+    assert "confirmed as this patient's" in str(check["notes"])
+    assert "X77" not in str(check) + refusal
     assert check["verdict"] == "failed"
     assert {(a["phase"], a["z_mm"]) for a in check["artefacts"]} == {(50, 6), (50, 26)}
     options = FourDCTOptions(vertices=300, cache=tmp_path / "cache")

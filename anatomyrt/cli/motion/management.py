@@ -130,6 +130,9 @@ trace_options = together(
         type=click.Choice(["up", "down"]),
         help="Which way the trace goes on inhaling.  [default: from the file, or its shape]",
     ),
+    click.option(
+        "--same-patient", is_flag=True, help="The trace is this patient's, despite its Patient ID."
+    ),
 )
 
 

@@ -22,7 +22,7 @@ from anatomyrt.motion.management.artefacts import (
 )
 from anatomyrt.motion.management.breathing import Breaths, breathing_notes
 from anatomyrt.motion.management.results import ScanCheck
-from anatomyrt.motion.results import OTHER_PATIENTS_TRACE, Artefact
+from anatomyrt.motion.results import Artefact
 from anatomyrt.motion.validation.results import FAILED, NOT_JUDGED, PASSED
 from anatomyrt.progress import Progress, silent, span
 
@@ -36,9 +36,12 @@ class TraceOptions:
     """When the scan began and ended, from the start of the trace. By default, a .vxp's marks."""
     inhale: str | None = None
     """Whether the file's numbers go "up" or "down" on inhaling. By default, as it suggests."""
+    same_patient: bool = False
+    """Whether the trace is this patient's, although its Patient ID is not the 4DCT's."""
 
 
 TRACE_DEFAULTS: TraceOptions = TraceOptions()
+CONFIRMED_PATIENT = "The trace has another Patient ID, and was confirmed as this patient's."
 UPSIDE_DOWN = "With its format's sign, the trace rests at inhale, so it may be upside down"
 
 
@@ -48,6 +51,7 @@ class Recording:
     notes: list[str]
     patient_id: str = field(repr=False)
     sign_in_doubt: bool = False
+    same_patient: bool = False
 
     def require_sign(self) -> None:
         """Regularity hardly depends on the sign, but a gate's duty cycle and motion do."""
@@ -56,11 +60,22 @@ class Recording:
                 UPSIDE_DOWN, Hint("say which way the file's numbers go on inhaling", "inhale")
             )
 
+    def require_patient(self, images: FourDCT) -> None:
+        """An RPM's id is typed by hand and outlives anonymising, so the user may overrule it."""
+        if self._names_another(images) and not self.same_patient:
+            raise InputError(
+                "The trace's Patient ID is not the 4DCT's",
+                Hint("give this patient's trace", "trace"),
+                Hint("confirm that it is", "same_patient"),
+            )
+
     def notes_beside(self, images: FourDCT) -> list[str]:
-        """An RPM's id is typed by hand and outlives anonymising, so a difference is no proof."""
+        return [*([CONFIRMED_PATIENT] if self._names_another(images) else ()), *self.notes]
+
+    def _names_another(self, images: FourDCT) -> bool:
         origin = images.phases[0].origin
-        ids = {self.patient_id.casefold(), patient_of(origin)[1].casefold() if origin else ""}
-        return [*([OTHER_PATIENTS_TRACE] if len(ids - {""}) > 1 else ()), *self.notes]
+        ids = self.patient_id, patient_of(origin)[1] if origin else ""
+        return len({each.strip().casefold() for each in ids} - {""}) > 1
 
 
 @checked
@@ -92,6 +107,8 @@ def check_scan(
     table = find_phases(Path(fourdct), phase_table, span(progress, 0, 0.2))
     # Artefacts can upset the order of the lung volumes, so a doubt about it must not stop this.
     images = fourdct_from(table, structures, span(progress, 0.2, 0.7), ask=False)
+    if recording:
+        recording.require_patient(images)
     progress(0.7, "Looking for sorting artefacts")
     artefacts = at_targets(find_artefacts(images.phases), drawn_heights(images))
     return judge_scan(images, artefacts, recording, images.notes, show_name)
@@ -101,7 +118,7 @@ def read_breathing(path: Path | str | None, options: TraceOptions) -> Recording 
     if options.inhale not in (None, "up", "down"):
         raise InputError(f"Inhale cannot be {options.inhale}", Hint("say up or down", "inhale"))
     if not path:
-        if options.inhale or options.scanned_s is not None:
+        if options.inhale or options.scanned_s is not None or options.same_patient:
             raise InputError("There is no trace for those settings", Hint("give it", "trace"))
         return None
     trace = read_trace(Path(path))
@@ -126,7 +143,7 @@ def read_breathing(path: Path | str | None, options: TraceOptions) -> Recording 
     in_doubt = not options.inhale and breaths.seems_upside_down
     if in_doubt:
         notes.insert(0, f"{UPSIDE_DOWN}.")
-    return Recording(breaths, notes, trace.patient_id, in_doubt)
+    return Recording(breaths, notes, trace.patient_id, in_doubt, options.same_patient)
 
 
 def judge_scan(

@@ -227,6 +227,8 @@ def _examine(
     if recording := read_breathing(trace, trace_options):
         recording.require_sign()
     images, model_options = read_inputs(fourdct, structures, options, span(progress, 0, 0.2))
+    if recording:
+        recording.require_patient(images)
     scan = PreparedScan.of(images, model_options)
     scan.require_phases(MIN_PHASES, "A comparison of strategies")
     if needs_phase is not None:
