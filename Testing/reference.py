@@ -21,14 +21,15 @@ SECTIONS = {
     "Motion management": "check_scan itv planning_images strategies strategy_basis "
     "compare_strategies accumulate_dose",
     "Tracking": "build_model read_model write_model validate adapt track Tracker",
-    "Planning": "add_cases match_cases review_match export_objectives plan_case check_plan "
-    "recalculate_plan check_cohort library_protocol edit_protocol audit_library make_machine",
+    "Planning": "add_cases match_cases predict_dose review_match export_objectives plan_case "
+    "check_plan recalculate_plan check_cohort library_protocol edit_protocol audit_library "
+    "make_machine",
 }
 INNER_CLASSES = {"Structure", "Volume", "Phase", "MatchResult", "RankedCase", "Prediction"}
 INNER_CLASSES |= {"DoseComparison"}
 INNER_CLASSES |= {"ReviewedObjective", "JudgedGoal", "PlanGoal", "TargetMotion", "Rejection"}
 INNER_CLASSES |= {"ValidatedMotion", "Measures", "Goal", "Grid", "Track", "PlannedBeam"}
-INNER_CLASSES |= {"StructureVerdict"}
+INNER_CLASSES |= {"StructureVerdict", "PredictedCase", "HotRegion"}
 """The parts of returned objects that scripts commonly read. `help()` describes the others."""
 DATA_CLASSES = {"Case", "Grid", "Structure", "Surface", "Volume"}
 INTERNALS = {

@@ -46,6 +46,7 @@ from anatomyrt.workflows.planning.options import CaseOptions as CaseOptions
 from anatomyrt.workflows.planning.options import PredictionOptions as PredictionOptions
 from anatomyrt.workflows.planning.options import ReviewOptions as ReviewOptions
 from anatomyrt.workflows.planning.options import SearchOptions as SearchOptions
+from anatomyrt.workflows.planning.predict import predict_dose as predict_dose
 from anatomyrt.workflows.planning.protocols import edit_protocol as edit_protocol
 from anatomyrt.workflows.planning.protocols import library_protocol as library_protocol
 from anatomyrt.workflows.planning.recalculate import RecalculationOptions as RecalculationOptions

@@ -36,9 +36,13 @@ if TYPE_CHECKING:
     from anatomyrt.planning.check import CheckResult
     from anatomyrt.planning.matching.result import MatchResult
     from anatomyrt.workflows.planning.check import CohortCheck
+    from anatomyrt.workflows.planning.predict import PredictedCase
 
-RULES = click.Choice(["default", "paper", "protocol"])
-RULE_HELP = "Where organ objectives come from: the prediction, the paper's rule, or the protocol."
+RULES = click.Choice(["default", "mimic", "paper", "protocol"])
+RULE_HELP = (
+    "Where organ objectives come from: the predicted DVHs, those and the predicted 3D dose, the "
+    "paper's rule, or the protocol."
+)
 COMBINED_HELP = "Choose matches by all organs together."
 FORMATS = click.Choice(["eclipse", "raystation", "pinnacle", "monaco", "csv", "json"])
 BULKY = ("evidence", "bands")
@@ -50,7 +54,7 @@ library_option = click.option(
 
 @click.group()
 def plan() -> None:
-    """Match, plan and check a patient against a protocol or a library."""
+    """Match, predict, plan and check a patient against a protocol or a library."""
 
 
 plan.add_command(recalculate)
@@ -92,7 +96,15 @@ def _check_text(check: "CheckResult | CohortCheck") -> str:
 
     if isinstance(check, CohortCheck):
         cases = [
-            "\n  ".join([f"{c.case}: {headline(c)}", *c.findings, *c.warnings]) for c in check.cases
+            "\n  ".join(
+                [
+                    f"{c.case}: {headline(c)}",
+                    *c.findings,
+                    *c.warnings,
+                    *[c.hotter_verdict] * bool(c.hotter),
+                ]
+            )
+            for c in check.cases
         ]
         return "\n".join([*cases, "", cohort_ending(check)])
     goals = [
@@ -105,12 +117,17 @@ def _check_text(check: "CheckResult | CohortCheck") -> str:
         for metric, p in by_metric.items()
     ]
     matches = [[m.structure, m.metric, m.achieved, [*m.matches.values()]] for m in check.matches]
+    hotter = [
+        [r.place, r.volume_cc, r.dose_gy, r.excess_gy, r.position_mm] for r in check.hotter or ()
+    ]
     tables: list[tuple[list[str], list[list[Any]]]] = [
         (["Structure", "Goal", "Hard", "Achieved", "Verdict", "Beyond the dose (cc)"], goals),
         (["Structure", "Metric", "Achieved", "Expected", "Low", "High", "Verdict"], predictions),
         (["Structure", "Metric", "This plan", "Its matches, at equal coverage"], matches),
+        (["Hotter than predicted", "cc", "Mean (Gy)", "Excess (Gy)", "LPS (mm)"], hotter),
     ]
-    remarks = [*(note for note in check.notes if note not in check.warnings), check.verdict]
+    remarks = [note for note in check.notes if note not in check.warnings]
+    remarks += filter(None, [check.hotter_verdict, check.verdict])
     parts = [
         "\n".join([f"{check.case}: {headline(check)}", *check.findings, *check.warnings]),
         *(table(header, rows) for header, rows in tables if rows),
@@ -158,6 +175,46 @@ def match(**arguments: Any) -> object:
         case_options=take(CaseOptions, arguments),
         search=take(SearchOptions, arguments),
         prediction=take(PredictionOptions, arguments),
+        **arguments,
+    )
+
+
+def _prediction_text(case: "PredictedCase") -> str:
+    if case.withheld:
+        return f"{case.case}: No dose is predicted. {case.withheld}"
+    rows = [
+        [name, metric, p.expected, p.low, p.high]
+        for name, by_metric in case.predictions.items()
+        for metric, p in by_metric.items()
+    ]
+    lines = [f"{case.case}: A predicted dose, not a plan.", *case.warnings, *case.notes]
+    lines += [table(["Structure", "Metric", "Expected", "Low", "High"], rows)]
+    return "\n".join([*lines, *(f"Wrote {file}" for file in case.files)])
+
+
+@plan.command()
+@click.argument("library")
+@click.argument("cases", nargs=-1, required=True, type=EXISTING)
+@output_folder
+@click.option("--match", type=EXISTING, help="Follow the review of one patient's saved match.")
+@click.option("--computed", is_flag=True, help="Count computed plans in place of their originals.")
+@click.option("--report/--no-report", default=True, help="Write report.html.")
+@case_options
+@plan_option
+@not_applicable_option
+@show_name_option
+@job(text=lambda result: "\n\n".join(map(_prediction_text, result.cases)))
+def predict(**arguments: Any) -> object:
+    """Predict the 3D dose of each of CASES, with its uncertainty.
+
+    DIR/CASE gets dose.nrrd, dose-uncertainty.nrrd, an RT Dose marked as a prediction, and a report.
+    """
+    from anatomyrt.workflows.planning.options import CaseOptions, SearchOptions
+    from anatomyrt.workflows.planning.predict import predict_dose
+
+    return predict_dose(
+        case_options=take(CaseOptions, arguments),
+        search=take(SearchOptions, arguments),
         **arguments,
     )
 

@@ -10,6 +10,7 @@ from anatomyrt.planning.case import Case
 from anatomyrt.planning.matching.best_of_three import higher_is_better
 from anatomyrt.planning.matching.evidence import Evidence
 from anatomyrt.planning.matching.result import MatchResult, Prediction
+from anatomyrt.planning.prediction.hot_regions import HotRegion
 from anatomyrt.planning.roles import Roles
 from anatomyrt.planning.verdicts import FAILED, Judgement, judge_goals
 from anatomyrt.results import Result, to_json
@@ -70,6 +71,9 @@ class CheckResult(Judgement):
         warnings: Those two, as sentences.
         predictions: Each metric against its predicted interval. Empty without a match.
         matches: Each personalised objective against the matches. Empty without a match.
+        hotter: The regions that are clearly hotter than the predicted 3D dose, the worst first.
+            None where no 3D dose is predicted.
+        hotter_verdict: That in words, or why no 3D dose is predicted. Empty without a match.
         adequate: Whether the library has cases like this one.
         beats_matches: Whether it meets the hard limits and spares the organs better than they do.
         deserves_adding: Whether the plan would improve the library.
@@ -89,6 +93,8 @@ class CheckResult(Judgement):
     warnings: list[str]
     predictions: dict[str, dict[str, CheckedPrediction]]
     matches: list[MatchComparison]
+    hotter: list[HotRegion] | None = None
+    hotter_verdict: str = ""
     adequate: bool
     beats_matches: bool
     deserves_adding: bool

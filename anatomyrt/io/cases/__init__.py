@@ -7,7 +7,12 @@ from pathlib import Path
 
 from anatomyrt.arguments import checked
 from anatomyrt.errors import Hint, InputError
-from anatomyrt.io.cases.folder import image_files, is_contours_file, read_case_folder
+from anatomyrt.io.cases.folder import (
+    UNCERTAINTY_FILE,
+    image_files,
+    is_contours_file,
+    read_case_folder,
+)
 from anatomyrt.io.cases.loose_files import LooseFiles, with_loose_dicom, with_loose_images
 from anatomyrt.io.dicom.case import read_linked_case
 from anatomyrt.io.dicom.course import summed
@@ -15,7 +20,7 @@ from anatomyrt.io.dicom.linking import LinkedCase, Links, link
 from anatomyrt.io.dicom.prescription import USUAL_PEAK, checked_against_dose
 from anatomyrt.io.dicom.scan import DAMAGED, FileScan, list_files, located, scan
 from anatomyrt.io.images import image_stem, require_placed_alike
-from anatomyrt.planning.case import MAX_DOSE_GY, Case
+from anatomyrt.planning.case import MAX_DOSE_GY, PREDICTION_NOTE, Case
 from anatomyrt.progress import Progress, silent
 
 Paths = Path | str | Sequence[Path | str]
@@ -88,6 +93,8 @@ class CaseSource:
         case = with_loose_dicom(case, self.loose, relative_gy)
         if need_dose and case.dose is None:
             raise InputError(self.no_dose)
+        if case.has_predicted_dose:
+            case = replace(case, notes=(*case.notes, PREDICTION_NOTE))
         if (self.linked or self.loose.plans) and not prescription_gy:
             case = checked_against_dose(case)
         return prescribed(case, prescription_gy or {}, fractions)
@@ -289,7 +296,7 @@ def _folder_sources(scanned: FileScan, named: set[Path]) -> list[CaseSource]:
         file.parent
         for file in scanned.other_files
         if (image_stem(file) or "ct").lower() not in ("ct", "dose") or is_contours_file(file)
-        if file not in named
+        if file not in named and file.name != UNCERTAINTY_FILE
     )
     return [CaseSource(f.name, f, is_case_folder=True) for f in folders if f not in dicom]
 

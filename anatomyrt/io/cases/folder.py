@@ -16,6 +16,7 @@ from anatomyrt.geometry.grid import Grid, Volume, box_corners
 from anatomyrt.geometry.structure import Structure
 from anatomyrt.io.images import (
     image_stem,
+    read_description,
     read_structures,
     read_volume,
     require_placed_alike,
@@ -25,9 +26,11 @@ from anatomyrt.io.images import (
 from anatomyrt.io.storage.atomic import require_complete
 from anatomyrt.io.storage.outputs import claim_folder
 from anatomyrt.io.text_files import require_at_most
-from anatomyrt.planning.case import MAX_DOSE_GY, POSITIONS, Beam, Case
+from anatomyrt.planning.case import MAX_DOSE_GY, POSITIONS, PREDICTION_LABEL, Beam, Case
 
 DETAILS_FILE = "case.json"
+UNCERTAINTY_FILE = "dose-uncertainty.nrrd"
+"""Lies beside a predicted dose, and is no mask."""
 CONTOURS_SUFFIX = "contours.json"
 """Ends the name of a file that lists polygons by structure."""
 MAX_CONTOURS_MB = 100
@@ -47,7 +50,7 @@ _Points = tuple[tuple[float, float, float], ...]
 
 def image_files(folder: Path) -> list[Path]:
     """The folder's own images, hidden ones aside. A folder that has any may be a case."""
-    files = sorted(folder.iterdir())
+    files = sorted(file for file in folder.iterdir() if file.name != UNCERTAINTY_FILE)
     return [f for f in files if image_stem(f) and not f.name.startswith(".") and f.is_file()]
 
 
@@ -91,6 +94,7 @@ def read_case_folder(folder: Path, with_ct: bool = True, with_dose: bool = True)
         dose=read_dose(volumes["dose"]) if with_dose and "dose" in volumes else None,
         ct=read_volume(volumes["ct"]) if with_ct and "ct" in volumes else None,
         notes=tuple(f"{name} is empty." for name in empty),
+        has_predicted_dose=with_dose and "dose" in volumes and is_predicted(volumes["dose"]),
     )
 
 
@@ -116,6 +120,10 @@ def read_dose(path: Path) -> Volume:
     if high > MAX_DOSE_GY or low < -0.05 * high:
         raise InputError(f"{path.name} runs from {low:g} to {high:g}: save the dose in Gy.")
     return Volume(dose.grid, dose.values.astype(np.result_type(dose.values, np.float32)))
+
+
+def is_predicted(dose_file: Path) -> bool:
+    return read_description(dose_file).startswith(PREDICTION_LABEL)
 
 
 def write_case_folder(folder: Path, case: Case) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from anatomyrt.errors import InputError
 from anatomyrt.geometry.grid import Volume
 from anatomyrt.hashing import file_sha256, sha256
-from anatomyrt.io.cases.folder import read_dose
+from anatomyrt.io.cases.folder import is_predicted, read_dose
 from anatomyrt.io.dicom.dose import read_dose_sum
 from anatomyrt.io.dicom.dose.choice import choose_doses
 from anatomyrt.io.dicom.headers import DoseHeader, same_patient
@@ -60,7 +60,8 @@ def with_loose_dicom(case: Case, files: LooseFiles, relative_gy: float | None) -
             raise InputError(choice.problem)
         partial = choice.partial or bool(plan and referenced - {(), (plan.uid,)})
         dose = read_dose_sum(choice.files, relative_gy)
-        case = _with_dose(replace(case, notes=(*case.notes, *choice.notes)), dose)
+        case = replace(case, notes=(*case.notes, *choice.notes))
+        case = _with_dose(case, dose, choice.files[0].is_predicted)
     if plan is None or case.prescription_gy:
         return case
     found = StructureSet(case.structures, dict(enumerate(case.structures)), ())
@@ -84,7 +85,7 @@ def with_loose_images(case: Case, files: LooseFiles, ct: bool) -> Case:
     for file in files.images:
         role = file_role(file)
         if role == "dose":
-            doses.append(read_dose(file))
+            doses.append((read_dose(file), is_predicted(file)))
         elif role == "ct":
             case = replace(case, ct=read_volume(file) if ct else None)
         else:
@@ -96,16 +97,16 @@ def with_loose_images(case: Case, files: LooseFiles, ct: bool) -> Case:
         raise InputError("Several doses were named: name one.")
     if not case.structures:
         raise InputError("No structures were named: add an RT Structure Set or a mask.")
-    return _with_dose(case, doses[0]) if doses else case
+    return _with_dose(case, *doses[0]) if doses else case
 
 
-def _with_dose(case: Case, dose: Volume) -> Case:
+def _with_dose(case: Case, dose: Volume, predicted: bool) -> Case:
     notes = list(case.notes)
     if case.dose:
         notes.append("The dose file that you named replaces the case's own.")
     if case.origin:
         notes.append(_UNCHECKED)
-    return replace(case, dose=dose, notes=tuple(notes))
+    return replace(case, dose=dose, notes=tuple(notes), has_predicted_dose=predicted)
 
 
 def file_role(file: Path) -> str:

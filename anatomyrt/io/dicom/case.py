@@ -94,6 +94,7 @@ def read_linked_case(
         origin=origin_of(series) if series else linked.origin,
         notes=(*notes, *prescription.notes),
         synthetic=linked.structure_set.synthetic,
+        has_predicted_dose=bool(total and linked.dose and linked.dose.files[0].is_predicted),
     )
 
 

@@ -8,6 +8,7 @@ from pydicom import Dataset
 
 from anatomyrt.io.dicom.files import code, integers, items, numbers, referenced_uids, text
 from anatomyrt.io.grouping import grouped
+from anatomyrt.planning.case import PREDICTION_LABEL
 from anatomyrt.synthetic import PHANTOM_LABEL
 
 _PLACEHOLDER_IDS = {"", "0", "anon", "anonymous", "anonymized", "anonymised", "none", "unknown"}
@@ -121,6 +122,7 @@ class DoseHeader(Header):
     layout: tuple[float, ...]
     corner: tuple[float, ...]
     """The plane's size, spacing and orientation, and its position, if the file holds only one."""
+    is_predicted: bool = False
 
     @classmethod
     def of(cls, path: Path, dataset: Dataset) -> "DoseHeader":
@@ -144,6 +146,7 @@ class DoseHeader(Header):
             paths=(path,),
             layout=(dataset.Rows, dataset.Columns, *spacing) if is_plane else (),
             corner=tuple(numbers(dataset, "ImagePositionPatient")) if is_plane else (),
+            is_predicted=code(dataset, "DoseComment").startswith(PREDICTION_LABEL),
         )
 
 

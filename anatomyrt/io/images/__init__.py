@@ -25,6 +25,7 @@ MAX_LABELS = 1000
 VOXEL_SIZES_MM = (0.01, 100.0)
 """These three limits lie far beyond any clinical image, and only stop damaged files."""
 _SEGMENT_KEY = re.compile(r"(Segment\d+_)(?:ID|Name)")
+_DESCRIPTION_KEY = "AnatomyRT_Description"
 _PROPAGATED_TAG = "AnatomyRT.Source:propagated"
 
 
@@ -41,8 +42,22 @@ def read_volume(path: Path) -> Volume:
     return Volume(grid, layers[0])
 
 
-def write_volume(path: Path, volume: Volume) -> None:
-    _write(path, volume, {})
+def write_volume(path: Path, volume: Volume, description: str = "") -> None:
+    _write(path, volume, {_DESCRIPTION_KEY: description} if description else {})
+
+
+def read_description(path: Path) -> str:
+    """What `write_volume` was given, from the header alone. NIfTI keeps none."""
+    if is_nifti(path):
+        return ""
+    import SimpleITK as sitk
+
+    reader = sitk.ImageFileReader()
+    reader.SetFileName(itk_name(path))
+    with _reading(path):
+        reader.ReadImageInformation()
+    has_one = reader.HasMetaDataKey(_DESCRIPTION_KEY)
+    return str(reader.GetMetaData(_DESCRIPTION_KEY)) if has_one else ""
 
 
 def read_sequence(path: Path) -> tuple[list[Volume], list[str]]:

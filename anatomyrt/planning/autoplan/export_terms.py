@@ -12,9 +12,10 @@ import numpy as np
 
 from anatomyrt.dose.dvh.goals import Goal, Objective
 from anatomyrt.planning.autoplan.constraints import BEYOND, ISODOSE, plain_goals
+from anatomyrt.planning.autoplan.mimic import MIMICKING, is_mimicked, overridden_structures
 from anatomyrt.planning.autoplan.shaping import DISTANT, NEAR, TISSUE, FallOff, PlanTerms
 from anatomyrt.planning.matching.result import MatchResult
-from anatomyrt.planning.review.objectives import TOWARDS_LOW_END
+from anatomyrt.planning.review.objectives import MIMIC, TOWARDS_LOW_END
 
 # These were set by reading back the exports of phantoms.
 ORGAN_WEIGHT, TARGET_WEIGHT, HARD_WEIGHT = 1500.0, 5000.0, 10_000.0
@@ -25,6 +26,10 @@ LINE_PERCENTS = (100, 85, 70, 55, 40, 30, 20, 10, 5, 0)
 GENERIC_FALL_OFF = FallOff(high_share=1.0, low_share=0.5, distance_mm=25, weight=1000)
 """Where the contours are not at hand. The prostate plans of dicom/raystation-scripts are close."""
 MAX_NAME = 16  # TG-263's limit: some planning systems take no more.
+NO_MIMICKING = (
+    "Not exported: the mimicked dose of each voxel, since no objective can hold it. Each organ's "
+    "predicted DVH stands for it. A system that mimics doses can use the RT Dose of the prediction."
+)
 
 
 @dataclass(frozen=True)
@@ -97,6 +102,7 @@ def export_terms(match: MatchResult, terms: PlanTerms | None = None) -> ExportTe
             reasons = [places.why_not(each) for each in plain.get(goal, [])]
             left_out.append(_not_exported(goal, [*reasons, "no objective can ask for it"][0]))
     left_out += [_not_exported(g, "there is no such structure") for g in match.scope.missing_goals]
+    left_out += [NO_MIMICKING] * is_mimicked(match)
     if terms:
         stated = {replace(_bare(o), structure=places.of(o) or "") for o in match.objectives}
         rows += [places.row(o, "planner") for o in terms.objectives if o not in stated]
@@ -197,17 +203,28 @@ class _Places:
 
 
 def _lines(match: MatchResult) -> Iterator[ExportedObjective]:
-    """A whole DVH for each personalised organ, by the same rule as its default objectives."""
-    if not match.adequate or match.review.rule != "default":
+    """A whole DVH for each personalised organ, by the same rule as its default objectives.
+
+    Where the dose is mimicked, every organ gets one.
+    """
+    if not match.adequate or match.review.rule not in ("default", MIMIC):
         return
-    for name in match.evidence.personalised:
-        own = [o for o in match.objectives if o.structure == name]
-        # A line would overrule an objective that the reviewer has changed.
-        if not own or name not in match.bands or {o.key for o in own} & {*match.review.overrides}:
+    weights = {
+        name: min(own)
+        for name in match.evidence.personalised
+        if (own := [o.weight for o in match.objectives if o.structure == name])
+    }
+    if is_mimicked(match):
+        weights = dict.fromkeys(match.roles().organs.values(), MIMICKING.organ_weight) | weights
+    for name in weights:
+        if name not in match.bands or name in {*overridden_structures(match), match.body}:
             continue
-        band, weight = match.bands[name], min(o.weight for o in own) / len(LINE_PERCENTS)
+        band, weight = match.bands[name], weights[name] / len(LINE_PERCENTS)
         aim = band.expected + TOWARDS_LOW_END * (np.asarray(band.low) - band.expected)
-        forced = match.evidence.overlap_dvh(name).dose_to(LINE_PERCENTS)
+        evidence = match.evidence
+        forced = (
+            evidence.overlap_dvh(name).dose_to(LINE_PERCENTS) if name in evidence.overlaps else 0
+        )
         doses = np.maximum(np.interp(LINE_PERCENTS, band.volume_percent, aim), forced).round(2)
         for percent, dose_gy in zip(LINE_PERCENTS, doses.tolist(), strict=True):
             point = Objective(name, f"D{percent}%", "<=", dose_gy, weight)

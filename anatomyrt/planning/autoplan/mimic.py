@@ -3,6 +3,7 @@
 The penalty is one-sided, so a plan is free to be colder. Targets keep the protocol's objectives.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,19 +11,57 @@ import numpy as np
 from anatomyrt.dose.dvh.goals import Objective
 from anatomyrt.dose.optimisation.objectives import Region, Term
 from anatomyrt.geometry.grid import Volume
+from anatomyrt.geometry.structure import Structure
 from anatomyrt.planning.autoplan.patient import PatientModel
 from anatomyrt.planning.autoplan.points import DosePoints
+from anatomyrt.planning.matching.result import MatchResult
+from anatomyrt.planning.prediction.volume import PredictedDose
+from anatomyrt.planning.review import objectives_of
+from anatomyrt.planning.review.expected_dose import dose_withheld
+from anatomyrt.planning.review.objectives import MIMIC
 
 
 @dataclass(frozen=True)
 class MimicSettings:
-    """Weights per Gy², on the mean square excess over the reference."""
+    """The weights are per Gy², on the mean square excess over the reference."""
 
+    uncertainties: float = 0.5  # How far the reference lies below the predicted dose.
     organ_weight: float = 5.0
     tissue_weight: float = 5.0  # For each target volume of tissue.
 
 
-MIMIC = MimicSettings()
+MIMICKING = MimicSettings()
+
+
+def is_mimicked(match: MatchResult) -> bool:
+    """Whether its rule asks for that, and it predicts a 3D dose."""
+    return match.review.rule == MIMIC and not dose_withheld(match)
+
+
+def asks_the_same(first: MatchResult, second: MatchResult) -> bool:
+    """Whether two reviews of a match would give one plan."""
+
+    def asked(match: MatchResult) -> object:
+        mimicked = is_mimicked(match) and (match["bands"], overridden_structures(match))
+        return objectives_of(match), mimicked
+
+    return asked(first) == asked(second)
+
+
+def overridden_structures(match: MatchResult) -> set[str]:
+    """Those with an objective that the reviewer has changed, which no prediction may overrule."""
+    return {o.structure for o in match.objectives if o.key in match.review.overrides}
+
+
+def reference_dose(
+    predicted: PredictedDose, match: MatchResult, structures: Mapping[str, Structure]
+) -> Volume:
+    """The ceiling of each voxel, or NaN."""
+    grid, asked = predicted.dose.grid, predicted.region.values.copy()
+    for name in overridden_structures(match):
+        asked &= structures[name].occupancy(grid) == 0
+    ceilings = predicted.dose.values - MIMICKING.uncertainties * predicted.uncertainty.values
+    return Volume(grid, np.where(asked, ceilings.clip(0), np.nan))
 
 
 def mimic_terms(patient: PatientModel, points: DosePoints, reference: Volume) -> list[Term]:
@@ -33,10 +72,10 @@ def mimic_terms(patient: PatientModel, points: DosePoints, reference: Volume) ->
     targets = patient.mask(*patient.targets)
     tissue = patient.body & ~targets
     parts = [
-        (name, points.region(name, ~targets[computed]), MIMIC.organ_weight)
+        (name, points.region(name, ~targets[computed]), MIMICKING.organ_weight)
         for name in patient.organs
     ]
-    weight = MIMIC.tissue_weight * tissue.sum() / targets.sum()
+    weight = MIMICKING.tissue_weight * tissue.sum() / targets.sum()
     parts.append(("normal tissue", points.sample.region(tissue[computed]), weight))
     terms = []
     for name, whole, weight in parts:

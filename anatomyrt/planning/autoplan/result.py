@@ -15,6 +15,7 @@ from anatomyrt.dose.optimisation.objectives import achieved
 from anatomyrt.geometry.grid import Volume
 from anatomyrt.planning.autoplan.comparison import homogeneity
 from anatomyrt.planning.autoplan.hot_spots import HotSpot, isodose_levels
+from anatomyrt.planning.autoplan.mimic import is_mimicked
 from anatomyrt.planning.autoplan.patient import ASSUMED_BODY, NO_CT
 from anatomyrt.planning.autoplan.planner import AutoPlan
 from anatomyrt.planning.autoplan.problem import dvhs_of
@@ -80,6 +81,8 @@ class RecordedSettings(Result):
     push: bool
     technique: str = "imrt"
     machine: str = "GENERIC"
+    mimicked: bool = False
+    """Whether the predicted dose was a ceiling on every voxel outside the targets."""
 
 
 class PlanResult(Judgement):
@@ -221,6 +224,7 @@ def summarise(plan: AutoPlan, case: Case, match: MatchResult, label: str) -> Pla
             push=settings.spare_organs,
             technique="vmat" if settings.arcs else "imrt",
             machine=machine.name,
+            mimicked=is_mimicked(match),
         ),
     )
 

@@ -35,7 +35,7 @@ def review(
         rejected: The reason for leaving out each of these matches, by case id.
         pinned: The reason for always counting each of these matches, by case id.
         overrides: A value for an objective, by its key, such as "Rectum V45Gy[%]".
-        rule: Where organ objectives come from: "default", "paper" or "protocol".
+        rule: Where organ objectives come from: "default", "mimic", "paper" or "protocol".
         combined: Choose matches by their Dice over all organs together, not organ by organ.
         added: New objectives, such as "Rectum V40Gy <= 30%".
 

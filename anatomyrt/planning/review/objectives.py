@@ -10,7 +10,9 @@ from anatomyrt.planning.matching.result import ReviewedObjective
 from anatomyrt.planning.review.expected_dose import ExpectedDose
 from anatomyrt.results import to_json
 
-RULES = ("default", "paper", "protocol")
+MIMIC = "mimic"
+"""The default objectives, and in a plan the predicted 3D dose too."""
+RULES = ("default", MIMIC, "paper", "protocol")
 TOWARDS_LOW_END = 0.5
 """How far the default objective goes from the expected value to the band's low end. Our choice."""
 
@@ -18,7 +20,7 @@ TOWARDS_LOW_END = 0.5
 def personalised_objectives(
     evidence: Evidence, doses: Mapping[str, ExpectedDose], rule: str
 ) -> list[ReviewedObjective]:
-    rows, seen = [], Counter[str]()
+    rows, seen, rule = [], Counter[str](), "default" if rule == MIMIC else rule
     for objective in evidence.objectives:
         key = f"{objective.structure} {objective.metric}"
         seen[key] += 1

@@ -16,7 +16,7 @@ from anatomyrt.planning.verdicts import (
     headline,
     worst_first,
 )
-from anatomyrt.reports.page import Facts, Section, Table, Text, Tone, write_report
+from anatomyrt.reports.page import Block, Facts, Section, Table, Text, Tone, write_report
 from anatomyrt.reports.planning.match import band_pictures, exclusions_section, summary_section
 
 _TONES: dict[str, Tone] = {
@@ -46,8 +46,14 @@ def verdict_section(judged: Judgement, warnings: Sequence[str]) -> Section:
 
 
 def write_check_report(
-    path: Path, check: CheckResult, match: MatchResult | None, dvhs: Mapping[str, Dvh], label: str
+    path: Path,
+    check: CheckResult,
+    match: MatchResult | None,
+    dvhs: Mapping[str, Dvh],
+    label: str,
+    hot: Sequence[Block],
 ) -> None:
+    """`hot` shows where the plan exceeds the predicted 3D dose, if there is one."""
     goals = [
         [g.structure, str(g), g.hard, g.achieved, g.unit, g.uncovered_cc, verdict_cell(g.outcome)]
         for g in worst_first(check.goals)
@@ -58,6 +64,8 @@ def write_check_report(
         Section("Goals", [Table(header, goals, decimals=2)]),
     ]
     if match:
+        verdict = Text(check.hotter_verdict, "warning" if check.hotter else "plain")
+        sections.append(Section("Against the predicted 3D dose", [verdict, *hot]))
         sections += _match_sections(check, match, dvhs)
     else:
         prescription = f"{doses_text(check.prescription_gy)} in {check.fractions} fractions"
@@ -84,7 +92,7 @@ def _match_sections(
     return [
         Section("For the library", [verdict]),
         Section(
-            "Against the prediction",
+            "Against the predicted DVHs",
             [*band_pictures(match, dvhs), Table(header, predictions, decimals=DECIMALS)],
         ),
         Section(

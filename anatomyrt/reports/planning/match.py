@@ -6,9 +6,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
 from anatomyrt.dose.dvh.histogram import CURVE_PERCENTS, Dvh
 from anatomyrt.formatting import readable
+from anatomyrt.geometry.grid import Grid
 from anatomyrt.geometry.structure import joint_bounds
 from anatomyrt.planning.case import Case
 from anatomyrt.planning.matching.ranking import TOP
@@ -18,12 +20,13 @@ from anatomyrt.reports.plots import COLOURS, View, draw_outline, draw_slice, fig
 
 RULE_NAMES = {
     "default": "the low side of the predicted dose",
+    "mimic": "the predicted dose, voxel by voxel",
     "paper": "the best of three matches (the paper's rule)",
     "protocol": "the protocol alone",
 }
 SOURCE_NAMES = {"paper": "best of 3", "overlap": "target overlap", "override": "set by hand"}
 SHOWN_VIEWS: tuple[View, ...] = ("axial", "coronal", "sagittal")
-MARGIN_MM = 35
+MARGIN_MM, DOSE_MARGIN_MM = 35, 55  # Shown round the targets.
 MAX_IDS = 12
 
 
@@ -37,7 +40,7 @@ def match_sections(
     return [
         summary_section(result),
         objectives_section(result),
-        Section("Predicted doses", [*band_pictures(result), _predictions(result)]),
+        Section("Predicted doses", [*band_pictures(result), prediction_table(result)]),
         Section("Matches", [*pictures, _ranking(result)]),
         exclusions_section(result),
     ]
@@ -49,7 +52,7 @@ def summary_section(result: MatchResult, warnings: bool = True) -> Section:
     search = "fast" if settings.search == "bounded" else settings.search
     fallback = "" if result.adequate else " The objectives are the protocol's."
     rule = result.review.rule if result.adequate else "protocol"
-    if rule == "default" and "model" not in result.methods.values():
+    if rule in ("default", "mimic") and "model" not in result.methods.values():
         rule = "paper"
     facts = {
         "Prescription": result.prescription_text(),
@@ -130,6 +133,20 @@ def band_pictures(result: MatchResult, plan: Mapping[str, Dvh] | None = None) ->
     return [Picture.of(page, "Dose-volume histograms, at this patient's prescription.")]
 
 
+def target_plane(
+    view: View, prescription_gy: Mapping[str, float], case: Case, through: ArrayLike | None = None
+) -> Grid:
+    """Round all the targets, and through a point or else the highest target."""
+    if through is None:
+        top = max(prescription_gy, key=lambda name: prescription_gy[name])
+        inside = case.structures[top].sample(2000)[0]
+        through = inside[np.linalg.norm(inside - inside.mean(axis=0), axis=1).argmin()]
+    low, high = joint_bounds(case.structures[name] for name in prescription_gy)
+    low, high = np.minimum(low, through), np.maximum(high, through)
+    middle, reach = (low + high) / 2, (high - low).max() / 2 + DOSE_MARGIN_MM
+    return slice_grid(view, through, (middle - reach, middle + reach), 1.5)
+
+
 def _draw_band(axes: Axes, result: MatchResult, name: str, plan: Dvh | None) -> None:
     band, blue = result.bands[name], COLOURS[1]
     volumes = band.volume_percent
@@ -149,7 +166,7 @@ def _draw_band(axes: Axes, result: MatchResult, name: str, plan: Dvh | None) -> 
     axes.set_title(name[:28])
 
 
-def _predictions(result: MatchResult) -> Table:
+def prediction_table(result: MatchResult) -> Table:
     rows = [
         [
             name,

@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from anatomyrt.dose.dvh.histogram import Dvh
-from anatomyrt.geometry.grid import Grid, Volume
-from anatomyrt.geometry.structure import joint_bounds
+from anatomyrt.geometry.grid import Volume
 from anatomyrt.planning.autoplan.hot_spots import isodose_levels
 from anatomyrt.planning.autoplan.result import PlanGoal, PlanObjective, PlanResult
 from anatomyrt.planning.autoplan.shaping import DISTANT, NEAR, TISSUE
@@ -25,11 +24,11 @@ from anatomyrt.reports.planning.match import (
     exclusions_section,
     objective_warnings,
     summary_section,
+    target_plane,
 )
-from anatomyrt.reports.plots import COLOURS, View, draw_outline, draw_slice, figure, slice_grid
+from anatomyrt.reports.plots import COLOURS, draw_outline, draw_slice, figure
 
 ISODOSE_COLOURS = ("#ff4dff", "#ff4d3d", "#ff9a3d", "#ffe23d", "#4be36b", "#3de8e0", "#4d8dff")
-MARGIN_MM = 55  # Shown round the targets.
 MET = {True: Text("met", "good"), False: Text("not met", "warning"), None: ""}
 
 
@@ -91,17 +90,6 @@ def _goals(result: PlanResult) -> list[Block]:
     return [Text(warning, "warning"), Table(header, rows, engines * compared), *failures]
 
 
-def _plane(view: View, result: PlanResult, case: Case) -> Grid:
-    """Through the highest target, and round them all."""
-    prescription = result.prescription_gy
-    top = max(prescription, key=lambda name: prescription[name])
-    low, high = joint_bounds(case.structures[name] for name in prescription)
-    middle, reach = (low + high) / 2, (high - low).max() / 2 + MARGIN_MM
-    inside = case.structures[top].sample(2000)[0]
-    through = inside[np.linalg.norm(inside - inside.mean(axis=0), axis=1).argmin()]
-    return slice_grid(view, through, (middle - reach, middle + reach), 1.5)
-
-
 def _hot_spots(result: PlanResult) -> Table:
     rows = [
         [
@@ -128,7 +116,7 @@ def _made_structures(result: PlanResult, case: Case) -> list[Block]:
     page, grid = figure(1, len(SHOWN_VIEWS), height=3.6)
     drawn = [name for name in made if not name.startswith((TISSUE, DISTANT, NEAR))]
     for axes, view in zip(grid, SHOWN_VIEWS, strict=True):
-        draw_slice(axes, view, plane := _plane(view, result, case), case.ct)
+        draw_slice(axes, view, plane := target_plane(view, result.prescription_gy, case), case.ct)
         for name in result.prescription_gy.keys() - made.keys():
             draw_outline(axes, case.structures[name].occupancy(plane), "white")
         for name, colour in zip(drawn, cycle(COLOURS)):
@@ -151,7 +139,7 @@ def _isodoses(result: PlanResult, case: Case, dose: Volume) -> Picture:
     plans = {"This plan": dose} | ({"Clinical": case.dose} if case.dose else {})
     page, grid = figure(len(plans), len(SHOWN_VIEWS), height=3.3, squeeze=False)
     for column, view in zip(grid.T, SHOWN_VIEWS, strict=True):
-        plane = _plane(view, result, case)
+        plane = target_plane(view, result.prescription_gy, case)
         fills = {name: case.structures[name].occupancy(plane) for name in result.dvhs}
         for axes, (title, shown) in zip(column, plans.items(), strict=True):
             draw_slice(axes, view, plane, case.ct)
@@ -239,6 +227,7 @@ def _beams(result: PlanResult) -> list[Block]:
         "Isocentre (LPS mm)": result.beams[0].isocentre_mm,
         "Dose grid (mm)": result.grid_mm,
         "Organs spared beyond their objectives": result.settings.push,
+        "Predicted dose mimicked": result.settings.mimicked,
     }
     header = ["Gantry (°)", "Couch (°)", "Collimator (°)"]
     header += ["Control points" if is_vmat else "Segments", "MU per fraction", "Time (s)"]

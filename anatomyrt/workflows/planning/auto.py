@@ -20,6 +20,7 @@ from anatomyrt.io.dicom.export import CT_FOLDER, STRUCTURES_FILE
 from anatomyrt.io.dicom.export.segments import as_exported, write_plan_dicom
 from anatomyrt.io.dicom.patient import patient_label
 from anatomyrt.io.images import read_volume, write_volume
+from anatomyrt.io.library import Library
 from anatomyrt.io.machine_file import read_machine
 from anatomyrt.io.match_file import (
     MATCH_FILE,
@@ -36,6 +37,7 @@ from anatomyrt.io.storage.outputs import Output, claim_folder
 from anatomyrt.io.tables import write_table
 from anatomyrt.planning.autoplan.density import with_densities
 from anatomyrt.planning.autoplan.export_terms import export_terms
+from anatomyrt.planning.autoplan.mimic import is_mimicked, reference_dose
 from anatomyrt.planning.autoplan.planner import AutoPlan, make_plan
 from anatomyrt.planning.autoplan.problem import DvhCallback
 from anatomyrt.planning.autoplan.result import PlanResult, curves, summarise
@@ -43,14 +45,22 @@ from anatomyrt.planning.autoplan.settings import PlannerSettings
 from anatomyrt.planning.case import Case
 from anatomyrt.planning.matching.result import MatchResult
 from anatomyrt.planning.review import objectives_of
+from anatomyrt.planning.review.expected_dose import dose_withheld, predicted_dose
+from anatomyrt.planning.review.objectives import MIMIC
 from anatomyrt.planning.verdicts import headline
 from anatomyrt.progress import Progress, silent, span
 from anatomyrt.results import Result, to_json
 from anatomyrt.workflows.planning.basis import as_matched, require_current
+from anatomyrt.workflows.planning.dose_volume import forecast_dose
 from anatomyrt.workflows.planning.matcher import matcher_of
-from anatomyrt.workflows.planning.options import CaseOptions, PredictionOptions, SearchOptions
+from anatomyrt.workflows.planning.options import (
+    CaseOptions,
+    PredictionOptions,
+    SearchOptions,
+    require_unchanged,
+)
 from anatomyrt.workflows.planning.review import PLAN_FILE, REPORT_FILE
-from anatomyrt.workflows.planning.source import open_source, prepared
+from anatomyrt.workflows.planning.source import Source, open_source, prepared
 
 DOSE_FILE, DICOM_FOLDER = "dose.nrrd", "dicom"
 OBJECTIVES_FILE, DVH_FILE = "objectives.csv", "dvh.csv"
@@ -132,7 +142,8 @@ def plan_case(
     """Make a step-and-shoot or VMAT plan for one patient, for research only.
 
     The goals come from the protocol, as do any objectives, rings and beams that it has; the rest
-    are derived. With a library, a match tightens the organs' objectives.
+    are derived. With a library, a match tightens the organs' objectives, and the rule "mimic"
+    also holds the plan under the predicted 3D dose.
     The case's own dose is read only afterwards, for comparison.
 
     Args:
@@ -157,11 +168,8 @@ def plan_case(
     match = match_file(match) if match else None
     curve = Path(options.ct_curve) if options.ct_curve else None
     claim = _claim(output, case, match, library, beam, curve, machine)
-    chosen = options.rule or reading.prescription_gy or reading.fractions or reading.names
-    if match and (chosen or search != SearchOptions()):
-        raise InputError(
-            "A saved match fixes the rule, search, prescription and names: leave those out."
-        )
+    if match:
+        require_unchanged(reading, search, options.rule)
     if reading.sum_plans:
         raise InputError("A course and its boost are not planned as one: plan each in turn.")
     start = time.perf_counter()
@@ -190,14 +198,23 @@ def plan_case(
             # With the contours that were made, so that they are not made again.
             stated = replace(stated, structures=patient.structures, notes=patient.notes)
             rule = PredictionOptions(rule=options.rule or "default")
-            matched = matcher.match(stated, reading, rule, span(progress, 0.05, 0.25))
+            matched = matcher.match(stated, reading, rule, span(progress, 0.05, 0.2))
+        reference, remarks = _reference(source, patient, matched, span(progress, 0.2, 0.25))
     patient = with_densities(patient, options.densities)
     exported = as_exported(patient, output)
     planning = time.perf_counter()
     roles, objectives = matched.roles(), objectives_of(matched)
     share, on_round = span(progress, 0.25, 0.85), _live_writer(outputs.live)
     plan = make_plan(
-        exported, roles, protocol.beams, objectives, settings, share, on_round, protocol.beams_side
+        exported,
+        roles,
+        protocol.beams,
+        objectives,
+        settings,
+        share,
+        on_round,
+        protocol.beams_side,
+        reference=reference,
     )
     seconds = {"match": planning - start, "plan": time.perf_counter() - planning}
 
@@ -206,6 +223,7 @@ def plan_case(
     label = patient_label(patient.id, patient.origin, outputs.show_name)
     result = summarise(plan, replace(exported, dose=clinical), matched, label)
     result = replace(result, notes=result.notes + notes, seconds=seconds)
+    result = replace(result, warnings=list(dict.fromkeys([*result.warnings, *remarks])))
     if roles.other_prescription and not (reading.prescription_gy or match):
         result = replace(result, warnings=[OWN_PRESCRIPTION, *result.warnings])
     patient = replace(patient, structures=patient.structures | plan.terms.structures)
@@ -240,7 +258,11 @@ def write_plan_report(
         raise InputError(f"{output / PLAN_FILE} is damaged: plan the case again.") from error
     patient = read_case(case, plan=plan, dose=False, progress=progress)
     require_current(matched, patient := as_matched(patient, matched))
-    if "hard_limits" not in saved or objectives_of(saved) != objectives_of(matched):
+    if (
+        "hard_limits" not in saved
+        or objectives_of(saved) != objectives_of(matched)
+        or saved["settings"].get("mimicked", False) != is_mimicked(matched)
+    ):
         raise InputError(f"The plan in {output} is out of date: plan the case again.")
     label = patient_label(patient.id, patient.origin, show_name)
     result = replace(PlanResult.from_json(saved), patient=label)
@@ -251,6 +273,20 @@ def write_plan_report(
     with claim.write() as scratch:
         _report(scratch, result, matched, patient, read_volume(output / DOSE_FILE), reviewer)
     return PlanReport(report=str(output / REPORT_FILE))
+
+
+def _reference(
+    source: Source, patient: Case, match: MatchResult, progress: Progress
+) -> tuple[Volume | None, Sequence[str]]:
+    """The dose to mimic, if any, and what the user should know about it."""
+    if match.review.rule != MIMIC:
+        return None, []
+    if reasons := dose_withheld(match):
+        return None, [" ".join(["No dose is mimicked.", *reasons])]
+    if not isinstance(source, Library):
+        raise InputError("This match mimics a predicted dose: plan it with its library.")
+    predicted = predicted_dose(forecast_dose(source, patient, match, progress), match)
+    return reference_dose(predicted, match, patient.structures), predicted.notes
 
 
 def _write_plan(folder: Path, result: PlanResult, plan: AutoPlan, patient: Case) -> None:
@@ -291,6 +327,8 @@ def _clinical_dose(case: Path, options: CaseOptions) -> tuple[Volume | None, lis
         clinical = read_case(case, plan=options.plan, ct=False, relative_gy=options.relative_gy)
     except InputError as error:
         return None, [f"The case's own dose is not compared. {error}"]
+    if clinical.has_predicted_dose:
+        return None, ["The case's own dose is not compared, since it is a prediction."]
     return clinical.dose, []
 
 

@@ -1,13 +1,16 @@
 """Judging a finished plan by its protocol, its prediction and its matches."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from anatomyrt.arguments import checked
 from anatomyrt.dose.dvh import compute_dvh
 from anatomyrt.dose.dvh.histogram import Dvh
+from anatomyrt.errors import InputError
+from anatomyrt.geometry.grid import Volume
 from anatomyrt.io.cases import CaseSource, Paths, as_paths, read_case
 from anatomyrt.io.dicom.patient import patient_label
 from anatomyrt.io.library import Library
@@ -17,6 +20,9 @@ from anatomyrt.planning.case import Case
 from anatomyrt.planning.check import IN_WATER, CheckResult, judge_plan
 from anatomyrt.planning.matching.eligibility import NoMatchError
 from anatomyrt.planning.matching.result import MatchResult
+from anatomyrt.planning.prediction.hot_regions import hot_regions, hot_regions_verdict
+from anatomyrt.planning.prediction.volume import PredictedDose
+from anatomyrt.planning.review.expected_dose import dose_withheld, predicted_dose
 from anatomyrt.planning.roles import assign_roles, check_answers, require_prescribed
 from anatomyrt.progress import Progress, silent, span
 from anatomyrt.results import Result
@@ -27,6 +33,7 @@ from anatomyrt.workflows.cohort import (
     refuse_sum,
     write_cohort_table,
 )
+from anatomyrt.workflows.planning.dose_volume import forecast_dose
 from anatomyrt.workflows.planning.found_contours import needs_ct
 from anatomyrt.workflows.planning.matcher import Matcher
 from anatomyrt.workflows.planning.options import CaseOptions
@@ -37,6 +44,19 @@ COHORT_COLUMNS = (
     *("case", "patient", "hard_limits", "role", "structure", "metric", "sense", "limit"),
     *("variation", "unit", "hard", "achieved", "verdict", "within_variation", "note"),
 )
+
+
+@dataclass(frozen=True, eq=False)
+class CheckedPlan:
+    """A check, with what its pictures need."""
+
+    result: CheckResult
+    case: Case
+    dvhs: dict[str, Dvh]
+    match: MatchResult | None = None
+    predicted: PredictedDose | None = None
+    hot_regions: Volume | None = None
+    """Numbered from 1, as in `result.hotter`."""
 
 
 class CohortCheck(Result):
@@ -76,30 +96,42 @@ def check_plan(
         progress: Called with the fraction done and a message.
 
     Returns:
-        Each goal's verdict, and whether the plan would improve the library.
+        Each goal's verdict, where the plan is hotter than predicted, and whether it would improve
+        the library.
     """
     options, inputs = case_options or CaseOptions(), [Path(source), *as_paths(case)]
     claim = None
     if output and report:
         claim = claim_folder(Path(output), "plan check", [REPORT_FILE], inputs)
+    plan = checked_plan(source, case, options, span(progress, 0, 0.9))
+    if not claim:
+        return plan.result
+    with claim.write() as scratch:
+        write_report_of(plan, scratch / REPORT_FILE, show_name)
+    return replace(plan.result, report=str(claim.folder / REPORT_FILE))
+
+
+def checked_plan(
+    source: str | Path, case: Paths, options: CaseOptions, progress: Progress = silent
+) -> CheckedPlan:
+    """`check_plan`, with nothing written."""
     with open_source(source) as opened:
         check_answers(options.names, opened.protocol)
-        read = partial(
-            read_case,
-            case,
-            plan=options.plan,
-            sum_plans=options.sum_plans,
-            progress=span(progress, 0, 0.2),
-        )
-        result, planned, match, dvhs = _check(opened, read, options, span(progress, 0.2, 0.9))
-    if not claim:
-        return result
-    from anatomyrt.reports.planning.check import write_check_report
+        progress(0, "Reading the plan")
+        read = partial(read_case, case, plan=options.plan, sum_plans=options.sum_plans)
+        return _check(opened, read, options, span(progress, 0.2, 1))
 
-    label = patient_label(planned.id, planned.origin, show_name)
-    with claim.write() as scratch:
-        write_check_report(scratch / REPORT_FILE, result, match, dvhs, label)
-    return replace(result, report=str(claim.folder / REPORT_FILE))
+
+def write_report_of(plan: CheckedPlan, path: Path, show_name: bool) -> None:
+    """Into scratch space."""
+    from anatomyrt.reports.planning.check import write_check_report
+    from anatomyrt.reports.planning.prediction import hot_region_blocks
+
+    result, match, case, hot = plan.result, plan.match, plan.case, []
+    if match and plan.predicted and plan.hot_regions:
+        hot = hot_region_blocks(result.hotter or [], plan.hot_regions, match, case, plan.predicted)
+    label = patient_label(case.id, case.origin, show_name)
+    write_check_report(path, result, match, plan.dvhs, label, hot)
 
 
 @checked
@@ -154,8 +186,8 @@ def _check_source(
     source: str | Path, options: CaseOptions, show_name: bool, case: CaseSource
 ) -> tuple[str, CheckResult]:
     with open_source(source) as opened:
-        result, planned, _, _ = _check(opened, case.read, options, silent, in_cohort=True)
-    return patient_label(planned.id, planned.origin, show_name), result
+        plan = _check(opened, case.read, options, silent, in_cohort=True)
+    return patient_label(plan.case.id, plan.case.origin, show_name), plan.result
 
 
 def _check(
@@ -164,7 +196,7 @@ def _check(
     options: CaseOptions,
     progress: Progress,
     in_cohort: bool = False,
-) -> tuple[CheckResult, Case, MatchResult | None, dict[str, Dvh]]:
+) -> CheckedPlan:
     protocol = source.protocol
     stated = read(
         ct=needs_ct(protocol.structure_names),
@@ -173,6 +205,8 @@ def _check(
         fractions=options.fractions,
         relative_gy=options.relative_gy,
     )
+    if stated.has_predicted_dose:
+        raise InputError(f"The dose of {stated.id} is a prediction: give a finished plan's.")
     if in_cohort:  # A structure that is set aside may be another patient's.
         known = (*protocol.role_names, *stated.structures)
         options = replace(options, not_applicable=[n for n in options.not_applicable if n in known])
@@ -184,11 +218,27 @@ def _check(
     match: MatchResult | str = "There is no library, so only the goals are judged."
     if isinstance(source, Library):
         try:
-            match = Matcher(source).match(planned, options, progress=progress)
+            match = Matcher(source).match(planned, options, progress=span(progress, 0, 0.5))
         except NoMatchError as error:
             match = f"{error.reason}, so only the goals are judged."
     assert planned.dose is not None
     body = planned.structures[roles.body] if roles.body else None
     dvhs = {n: compute_dvh(planned.structures[n], planned.dose, body) for n in roles.names.values()}
     result = judge_plan(planned, protocol.name, roles, dvhs, match)
-    return result, planned, None if isinstance(match, str) else match, dvhs
+    if isinstance(match, str):
+        return CheckedPlan(result, planned, dvhs)
+    if reasons := dose_withheld(match):
+        verdict = " ".join(["It is not compared with a predicted 3D dose.", *reasons])
+        return CheckedPlan(replace(result, hotter_verdict=verdict), planned, dvhs, match)
+    if planned.ct is None:
+        with suppress(InputError):  # It only finds the body, and lies under the pictures.
+            planned = replace(planned, ct=read(dose=False).ct)
+    assert isinstance(source, Library) and planned.dose is not None
+    predicted = predicted_dose(forecast_dose(source, planned, match, span(progress, 0.5, 1)), match)
+    structures = {name: planned.structures[name] for name in dvhs if name != roles.body}
+    regions, numbered = hot_regions(planned.dose, predicted, structures, roles.top_dose_gy)
+    notes = list(dict.fromkeys([*result.notes, *predicted.notes]))
+    result = replace(
+        result, hotter=regions, hotter_verdict=hot_regions_verdict(regions), notes=notes
+    )
+    return CheckedPlan(result, planned, dvhs, match, predicted, numbered)

@@ -13,6 +13,7 @@ from anatomyrt.arguments import checked
 from anatomyrt.errors import InputError
 from anatomyrt.io.cases import read_case
 from anatomyrt.io.dicom.export import CT_FOLDER, STRUCTURES_FILE, write_case_dicom
+from anatomyrt.io.library import Library
 from anatomyrt.io.match_file import (
     MATCH_FILE,
     match_file,
@@ -23,15 +24,19 @@ from anatomyrt.io.match_file import (
 from anatomyrt.io.objectives.export import SUFFIXES, check_format, write_objectives
 from anatomyrt.io.storage.outputs import claim_file, claim_folder
 from anatomyrt.planning.autoplan.export_terms import ExportTerms, export_terms, short_names
+from anatomyrt.planning.autoplan.mimic import asks_the_same
 from anatomyrt.planning.autoplan.patient import WATER_NAME
 from anatomyrt.planning.autoplan.planner import plan_terms
 from anatomyrt.planning.case import Case
 from anatomyrt.planning.matching.result import MatchResult
 from anatomyrt.planning.review import as_match, objectives_of
+from anatomyrt.planning.review.expected_dose import dose_withheld, predicted_dose
 from anatomyrt.progress import Progress, silent, span
 from anatomyrt.results import Result
 from anatomyrt.workflows.planning.auto import DICOM_FOLDER, write_plan_report
 from anatomyrt.workflows.planning.basis import as_matched
+from anatomyrt.workflows.planning.dose_volume import forecast_dose
+from anatomyrt.workflows.planning.predict import DOSE_FILES, write_predicted_dose
 from anatomyrt.workflows.planning.review import (
     PLAN_FILE,
     REPORT_FILE,
@@ -41,6 +46,7 @@ from anatomyrt.workflows.planning.review import (
     write_match_report,
 )
 
+PREDICTION_FOLDER = "prediction"
 STRUCTURES_SUFFIX = "-structures"
 """After the objectives' name, for the folder of their structure set."""
 STRUCTURE_FILES = (STRUCTURES_FILE, f"{CT_FOLDER}/*.dcm")
@@ -157,8 +163,12 @@ def export_review(
     library: Path | None = None,
     show_name: bool = False,
     patient_id: str = "",
+    prediction: bool = False,
 ) -> ExportedFolder:
-    """`planned` is the folder of an automatic plan made from this match."""
+    """`planned` is the folder of an automatic plan made from this match.
+
+    `prediction` adds the predicted 3D dose, if `library` predicts one.
+    """
     names = {}
     for each in formats:
         check_format(each)
@@ -167,6 +177,7 @@ def export_review(
     files = [MATCH_FILE, REPORT_FILE, *names.values()]
     folder = f"objectives{STRUCTURES_SUFFIX}"
     files += [f"{folder}/{pattern}" for pattern in STRUCTURE_FILES]
+    files += [f"{PREDICTION_FOLDER}/{name}" for name in DOSE_FILES]
     if planned:
         copied = [file for file in planned.rglob("[!.]*") if file.is_file()]
         files += [escape(file.relative_to(planned).as_posix()) for file in copied]
@@ -174,7 +185,7 @@ def export_review(
     claim = claim_folder(output, "planning export", files, inputs)
     patient = read_case(case, plan=plan, dose=False)
     result, notes = current_match(read_match(match), patient, library), []
-    if planned and objectives_of(read_match(planned)) != objectives_of(result):
+    if planned and not asks_the_same(read_match(planned), result):
         raise InputError("The plan was made from other objectives than this match's: plan again.")
     label, known_id = label_and_id(result, patient, show_name)
     with claim.write() as scratch:
@@ -189,6 +200,13 @@ def export_review(
             notes += write_objectives(
                 scratch / name, each, result, existing, label, patient_id or known_id, terms
             )
+        if prediction and library and (reasons := dose_withheld(result)):
+            notes.append(" ".join(["No predicted dose is exported.", *reasons]))
+        elif prediction and library:
+            with Library.open(library) as opened:
+                predicted = predicted_dose(forecast_dose(opened, patient, result), result)
+            (scratch / PREDICTION_FOLDER).mkdir()
+            write_predicted_dose(scratch / PREDICTION_FOLDER, contoured, predicted)
         if report and planned:
             write_plan_report(scratch, case, reviewer, plan, span(progress, 0.2, 1), show_name)
         elif report:

@@ -1,7 +1,8 @@
 """Matching patients against a library, from paths to results."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -83,16 +84,11 @@ def match_cases(
         results = []
         for number, path in enumerate(paths, 1):
             share = span(progress, (number - 1) / len(paths), number / len(paths))
-            try:
+            with one_of_several(number, len(paths)):
                 case = read_case(path, plan=options.plan, ct=with_ct, dose=False)
                 subfolder = "" if len(paths) == 1 else f"{number}-{case.id}"
                 claimed = claim(Path(output, subfolder)) if output else None
                 result = matcher.match(case, options, prediction, share)
-            except InputError as error:
-                if len(paths) == 1:
-                    raise
-                cause = f"Case {number} of {len(paths)}: {error.problem.cause}"
-                raise InputError(cause, *error.problem.hints) from error
             if claimed:
                 with claimed.write() as scratch:
                     write_match(scratch / MATCH_FILE, result)
@@ -104,3 +100,15 @@ def match_cases(
                 result = replace(result, files=files)
             results.append(result)
     return Matches(cases=results, seconds=seconds)
+
+
+@contextmanager
+def one_of_several(number: int, count: int) -> Iterator[None]:
+    """Make an error say which of the patients it is about."""
+    try:
+        yield
+    except InputError as error:
+        if count == 1:
+            raise
+        cause = f"Case {number} of {count}: {error.problem.cause}"
+        raise InputError(cause, *error.problem.hints) from error

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from anatomyrt.arguments import checked
+from anatomyrt.errors import InputError
 
 
 @checked
@@ -65,7 +66,8 @@ class PredictionOptions:
     Attributes:
         metrics: TG-263 metrics to predict for every structure, in place of the usual ones.
         rule: "default" aims at the low side of the predicted dose, "paper" at the best of three
-            matches, and "protocol" keeps the protocol's objectives.
+            matches, and "protocol" keeps the protocol's objectives. "mimic" is "default", and a
+            plan also keeps every voxel outside the targets under the predicted 3D dose.
         combined: Choose matches by their mean Dice over the target and all personalised organs,
             instead of organ by organ.
     """
@@ -102,3 +104,14 @@ class ReviewOptions:
     not_applicable: Sequence[str] = ()
     reset: bool = False
     reviewer: str = ""
+
+
+def require_unchanged(
+    case_options: CaseOptions, search: SearchOptions | None, rule: str | None = None
+) -> None:
+    """Refuse the options that would contradict a saved match."""
+    chosen = rule or case_options.prescription_gy or case_options.fractions or case_options.names
+    if chosen or search not in (None, SearchOptions()):
+        raise InputError(
+            "A saved match fixes the rule, search, prescription and names: leave those out."
+        )

@@ -47,7 +47,7 @@ def choose_doses(
 
     `named` says that the user listed these files one by one.
     """
-    skipped = {d.path: why for d in doses if (why := _unusable(d))}
+    skipped = {d.path: why for d in doses if (why := _unusable(d, named))}
     usable = [d for d in doses if d.path not in skipped]
     beams = Counter(beam for dose in usable for beam in dose.beams)
     overlapping = [d for d in usable if not d.beams or any(beams[beam] > 1 for beam in d.beams)]
@@ -83,7 +83,9 @@ def choose_doses(
     return [replace(c, notes=(*c.notes, note)) if note else c for c in choices], skipped
 
 
-def _unusable(dose: DoseHeader) -> str | None:
+def _unusable(dose: DoseHeader, named: bool) -> str | None:
+    if dose.is_predicted and not named:
+        return "it is a prediction, not a plan's dose"
     if not dose.has_grid:
         return "it holds DVHs or points but no dose grid"
     if dose.dose_type == "ERROR":

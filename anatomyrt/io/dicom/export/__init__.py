@@ -8,13 +8,14 @@ import numpy as np
 from pydicom import Dataset
 
 from anatomyrt.arguments import checked
+from anatomyrt.geometry.grid import Volume
 from anatomyrt.io.dicom.export.images import write_ct, write_rtdose
 from anatomyrt.io.dicom.export.plan import plan_dataset, write_plan
 from anatomyrt.io.dicom.export.structures import write_rtstruct
-from anatomyrt.io.dicom.export.study import Study
+from anatomyrt.io.dicom.export.study import RESEARCH_USE, Study, uid_from
 from anatomyrt.io.storage.outputs import claim_folder
 from anatomyrt.motion.fourdct import FourDCT
-from anatomyrt.planning.case import Case
+from anatomyrt.planning.case import PREDICTION_LABEL, Case
 from anatomyrt.planning.names import standard_name
 from anatomyrt.synthetic import PHANTOM_LABEL
 
@@ -45,11 +46,7 @@ def write_case_dicom(
     sources = (case.origin.header_file, *case.origin.image_files) if case.origin else ()
     # Any other DICOM file there would be read as part of the case.
     output = claim_folder(folder, "DICOM case", (*CASE_FILES, "*.dcm"), sources)
-    if case.origin:
-        study = Study.of(case.origin)
-    else:
-        anatomy = [np.append(s.bounds, s.volume_cc) for s in case.structures.values()]
-        study = Study.new(case.id, *([case.ct.values] if case.ct else anatomy))
+    study = _study_of(case)
     structures = dict(case.structures)
     for name in case.prescription_gy.keys() & structures.keys():
         if not structures[name].kind and standard_name(name) is None:
@@ -67,6 +64,25 @@ def write_case_dicom(
             plan_uid = write_plan(scratch / PLAN_FILE, plan)
             if case.dose:
                 write_rtdose(scratch / DOSE_FILE, case.dose, study, plan_uid, case.position)
+
+
+def write_predicted_rtdose(path: Path, case: Case, dose: Volume) -> None:
+    """In the study and frame of reference that `write_case_dicom` gives the case.
+
+    An RT Dose must refer to a plan. This one's does not exist, so it joins none of the patient's.
+    """
+    study = _study_of(case)
+    comment = f"{PREDICTION_LABEL}. {RESEARCH_USE}"
+    write_rtdose(path, dose, study, uid_from(PREDICTION_LABEL, study.frame), case.position, comment)
+
+
+def _study_of(case: Case) -> Study:
+    if case.origin:
+        return Study.of(case.origin)
+    if case.ct:
+        return Study.new(case.id, case.ct.values)
+    drawn = [each for each in case.structures.values() if not each.definition]
+    return Study.new(case.id, *(np.append(each.bounds, each.volume_cc) for each in drawn))
 
 
 def write_fourdct_dicom(folder: Path, fourdct: FourDCT, name: str = "phantom") -> None:

@@ -59,8 +59,10 @@ def write_ct(
     return replace(study, series=group_series(slices)[0], image_class=uid.CTImageStorage)
 
 
-def write_rtdose(path: Path, dose: Volume, study: Study, plan_uid: str, position: str = "") -> None:
-    """A whole plan's physical dose, in Gy."""
+def write_rtdose(
+    path: Path, dose: Volume, study: Study, plan_uid: str, position: str = "", comment: str = ""
+) -> None:
+    """A whole plan's physical dose, in Gy. A `comment` also describes its series."""
     dose = _as_planes(dose, position, outside=0, sheared=False)
     highest = float(dose.values.max())
     if not np.isfinite(highest) or dose.values.min() < -0.01 * highest:
@@ -77,6 +79,8 @@ def write_rtdose(path: Path, dose: Volume, study: Study, plan_uid: str, position
     dataset.GridFrameOffsetVector = decimals(np.arange(len(stored)) * grid.spacing[2])
     dataset.DoseUnits, dataset.DoseType, dataset.DoseSummationType = "GY", "PHYSICAL", "PLAN"
     dataset.DoseGridScaling = scaling
+    if comment:
+        dataset.DoseComment = dataset.SeriesDescription = short_text(comment)
     dataset.ReferencedRTPlanSequence = [reference(uid.RTPlanStorage, plan_uid)]
     dataset.PixelData = stored.tobytes()
     save(path, dataset)

@@ -1,0 +1,98 @@
+"""Where a finished plan is hotter than its predicted dose, beyond the uncertainty."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from scipy import ndimage
+
+from anatomyrt.geometry.grid import Volume
+from anatomyrt.geometry.structure import Structure
+from anatomyrt.planning.prediction.volume import PredictedDose
+from anatomyrt.results import Result
+
+# One voxel in ten lies above its 80% interval, and neighbours err together. So a region must be
+# both high and large. These were set on OpenKBP's validation patients who have no CT.
+UNCERTAINTIES = 3.0
+MIN_EXCESS_SHARE = 0.05  # Of the highest prescription.
+MIN_VOLUME_CC = 3.0
+MIN_STRUCTURE_SHARE = 0.1  # Of a region, for a structure to be named.
+MAX_REGIONS = 10
+
+
+class HotRegion(Result):
+    """A connected region in which a plan gives clearly more than was predicted.
+
+    Attributes:
+        volume_cc: Its volume.
+        position_mm: The point of the greatest excess, in LPS.
+        structures: The targets and organs that hold a tenth of it or that point, the most first.
+        dose_gy: The plan's mean dose in it.
+        predicted_gy: The predicted mean dose.
+        uncertainty_gy: The mean uncertainty.
+        excess_gy: The plan's mean dose less the predicted.
+        max_excess_gy: The same at `position_mm`.
+    """
+
+    volume_cc: float
+    position_mm: tuple[float, float, float]
+    structures: list[str]
+    dose_gy: float
+    predicted_gy: float
+    uncertainty_gy: float
+    excess_gy: float
+    max_excess_gy: float
+
+    @property
+    def place(self) -> str:
+        """`structures` in words."""
+        return ", ".join(self.structures) or "normal tissue"
+
+
+def excess_dose(dose: Volume, predicted: PredictedDose) -> Volume:
+    """The plan less the prediction, on the prediction's grid. NaN where either has no dose."""
+    grid = predicted.dose.grid
+    excess = dose.resampled(grid).values - predicted.dose.values
+    return Volume(grid, np.where(predicted.region.values, excess, np.nan))
+
+
+def hot_regions(
+    dose: Volume, predicted: PredictedDose, structures: Mapping[str, Structure], top_gy: float
+) -> tuple[list[HotRegion], Volume]:
+    """The regions by falling volume times excess, and an image that numbers them from 1."""
+    grid, excess = predicted.dose.grid, excess_dose(dose, predicted).values
+    allowed = np.maximum(UNCERTAINTIES * predicted.uncertainty.values, MIN_EXCESS_SHARE * top_gy)
+    labels, _ = ndimage.label(excess > allowed)
+    volumes_cc = np.bincount(labels.ravel()) * grid.voxel_mm3 / 1000
+    totals = np.bincount(labels.ravel(), np.nan_to_num(excess).ravel())
+    large = [n for n in np.argsort(-totals) if n and volumes_cc[n] >= MIN_VOLUME_CC][:MAX_REGIONS]
+    regions, numbered = [], np.zeros(grid.shape, np.uint8)
+    masks = {name: each.mask(grid) for name, each in structures.items()} if large else {}
+    for number, label in enumerate(large, 1):
+        numbered[own := labels == label] = number
+        inside, expected = excess[own], float(predicted.dose.values[own].mean())
+        peak = inside.argmax()
+        shares = {name: mask[own] for name, mask in masks.items()}
+        named = [n for n, s in shares.items() if s.mean() >= MIN_STRUCTURE_SHARE or s[peak]]
+        regions.append(
+            HotRegion(
+                volume_cc=float(volumes_cc[label]),
+                position_mm=tuple(grid.centres(own)[peak].round(1).tolist()),
+                structures=sorted(named, key=lambda name: -shares[name].mean()),
+                dose_gy=expected + float(inside.mean()),
+                predicted_gy=expected,
+                uncertainty_gy=float(predicted.uncertainty.values[own].mean()),
+                excess_gy=float(inside.mean()),
+                max_excess_gy=float(inside[peak]),
+            )
+        )
+    return regions, Volume(grid, numbered)
+
+
+def hot_regions_verdict(regions: list[HotRegion]) -> str:
+    if not regions:
+        return "No region is clearly hotter than predicted."
+    first, count = regions[0], len(regions)
+    return (
+        f"Hotter than predicted in {count} region{'s' * (count > 1)}: most of all by "
+        f"{first.excess_gy:.1f} Gy over {first.volume_cc:.1f} cc of {first.place}."
+    )
