@@ -20,6 +20,7 @@ def commands(group=main, words=()):
 
 
 COMMANDS = dict(commands())
+del COMMANDS["plan predict"]  # Its folders are named by case id: see test_predicted_dose.py.
 
 
 def required(command, nonsense):
