@@ -10,6 +10,7 @@ from anatomyrt.planning.matching.fast_search import Shape, best_alignments
 from anatomyrt.planning.matching.fft_alignment import MaskStacks, overlap_at
 from anatomyrt.planning.matching.low_pass import PERIODS
 from anatomyrt.planning.matching.prefilter import blurred_dice, sketch
+from anatomyrt.planning.matching.voxel_count import MAX_SPREAD, OverlapCounter, tiled
 from Testing.devices import StandInGpu, gpu_or_skip
 
 
@@ -29,6 +30,14 @@ def test_a_direct_count_agrees_with_sets_of_voxels():
     for shift in product((-9, -3, 0, 2, 9), repeat=3):
         theirs = {tuple(voxel) for voxel in np.argwhere(mask) + shift}
         assert overlap_at(query, mask, shift) == len(ours & theirs)
+
+
+@pytest.mark.parametrize("low", [(-40, -30, -35), (-12, -12, -12), (5, -2, 9), (-30, 8, -3)])
+def test_counting_by_cubes_agrees_with_a_direct_count_at_the_widest_spread(low):
+    query, mask = blobs(1, 2, 14, 23)
+    shifts = low + np.array(list(product((0, 7, 13, 18, MAX_SPREAD), repeat=3)))
+    counted = OverlapCounter(query).count(tiled(mask), shifts)
+    assert counted.tolist() == [overlap_at(query, mask, shift) for shift in shifts]
 
 
 def test_equally_good_shifts_resolve_to_the_most_central():

@@ -9,6 +9,7 @@ from anatomyrt.planning.entry import Entry
 from anatomyrt.planning.matching.identity import Identity, same_patient
 from anatomyrt.planning.protocol import Protocol
 from anatomyrt.planning.roles import Roles, level_of
+from anatomyrt.planning.roles.levels import pair_levels
 
 SAME_LEVEL = 0.05
 """How far two doses may differ and be one level. Our choice: 54/66 Gy then equals 56/70 Gy."""
@@ -93,10 +94,16 @@ def difference(entry: Entry, roles: Roles, protocol: Protocol) -> str:
         math.isclose(entry.top_dose_gy, roles.top_dose_gy, rel_tol=SAME_LEVEL / 2)
         and _includes(theirs, [each for each in ours if each[0] in common])
         and roles.has_protocol_levels
-        and entry.roles(protocol).has_protocol_levels
+        and _has_protocol_levels(entry, protocol)
     ):
         return ""
     return "dose levels not comparable"
+
+
+def _has_protocol_levels(entry: Entry, protocol: Protocol) -> bool:
+    doses = {entry.names[role]: gy for role, gy in entry.prescription_gy.items()}
+    _, unmatched = pair_levels(doses, entry.fractions, protocol)
+    return not unmatched
 
 
 def _relative_levels(levels_gy: Mapping[str, float]) -> list[tuple[str, float]]:

@@ -10,8 +10,8 @@ voxels. Two upper bounds on the overlap show that nearly every shift falls short
 The overlap is computed exactly only at the shifts that remain. This branch and bound is our own.
 """
 
-import heapq
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -23,7 +23,6 @@ from anatomyrt.planning.matching.fft_alignment import (
     Alignment,
     exact_float,
     most_central,
-    overlap_at,
 )
 from anatomyrt.planning.matching.low_pass import PERIODS, blurred_overlaps, low_pass
 from anatomyrt.planning.matching.voxel_count import MAX_SPREAD, OverlapCounter, tiled
@@ -77,22 +76,38 @@ class Shape:
         _ = self.detail_norm, self.tiles
 
 
+@dataclass(frozen=True, eq=False)
+class _Candidates:
+    """The (n, 3) shifts of one case that the bounds leave, and the bound at each."""
+
+    shifts: Array
+    bounds: Array
+    reached: int
+    """The overlap at the likeliest of them."""
+
+
 def best_alignments(query: Array, cases: Sequence[Shape], count: int) -> dict[int, Alignment]:
     """By index, the exact alignments of at least the `count` cases with the highest Dice."""
     search = _Search(query)
-    sizes = [search.query.voxels + case.voxels for case in cases]
-    centred_overlaps = [
-        overlap_at(query, case.mask, np.rint(search.query.centre - case.centre).astype(int))
-        for case in cases
-    ]
-    found: dict[int, Alignment] = {}
-    top_dice = [0.0] * count  # A heap, whose first value is the Dice to beat.
-    # The likeliest cases go first, so that the Dice to beat rises early.
-    for index in np.argsort(-np.divide(centred_overlaps, sizes)).tolist():
-        needed = max(centred_overlaps[index], int(top_dice[0] * sizes[index] / 2), 1)
-        if alignment := search.align(cases[index], needed):
-            found[index] = alignment
-            heapq.heappushpop(top_dice, 2 * alignment.overlap / sizes[index])
+    sizes = np.array([search.query.voxels + case.voxels for case in cases])
+    # An overlap that each case is known to reach. The best `count` of them set the Dice to beat.
+    reached = np.array([search.centred_overlap(case) for case in cases])
+
+    def needed(index: int) -> int:
+        to_beat = np.sort(reached / sizes)[-count] if len(cases) >= count else 0
+        return int(max(reached[index], to_beat * sizes[index], 1))
+
+    # The likeliest cases go first, and all are bounded before any is counted.
+    bounded = {}
+    for index in np.argsort(-reached / sizes).tolist():
+        if candidates := search.candidates(cases[index], needed(index)):
+            bounded[index] = candidates
+            reached[index] = max(reached[index], candidates.reached)
+    found = {}
+    for index, candidates in bounded.items():
+        shifts = candidates.shifts[candidates.bounds >= needed(index)]
+        if len(shifts) and (best := search.best_of(cases[index], shifts)).overlap >= needed(index):
+            found[index], reached[index] = best, best.overlap
     return found
 
 
@@ -103,8 +118,11 @@ class _Search:
         self._counter = OverlapCounter(mask)
         self._fft_size, self._query_fft = [0, 0, 0], np.empty(0)
 
-    def align(self, case: Shape, needed: int) -> Alignment | None:
-        """The best alignment, unless it overlaps by fewer voxels than `needed`."""
+    def centred_overlap(self, case: Shape) -> int:
+        return self._overlap_at(case, np.rint(self.query.centre - case.centre).astype(int))
+
+    def candidates(self, case: Shape, needed: int) -> _Candidates | None:
+        """Where the overlap could be the case's best and at least `needed`, if anywhere."""
         query = self.query
         if needed > min(query.voxels, case.voxels):
             return None
@@ -120,19 +138,23 @@ class _Search:
         peak = np.unravel_index(bounds.argmax(), bounds.shape)
         if bounds[peak] < needed:
             return None
-        likeliest = [int(axis[place]) for axis, place in zip(axes, peak, strict=True)]
-        needed = max(needed, overlap_at(query.mask, case.mask, likeliest))
-        places = np.unravel_index(np.flatnonzero(bounds >= needed), bounds.shape)
+        likeliest = [axis[place] for axis, place in zip(axes, peak, strict=True)]
+        reached = self._overlap_at(case, np.array(likeliest))
+        left = np.flatnonzero(bounds >= max(needed, reached))
+        places = np.unravel_index(left, bounds.shape)
         shifts = np.stack([axis[place] for axis, place in zip(axes, places, strict=True)], axis=1)
+        return _Candidates(shifts, bounds.ravel()[left], reached)
 
+    def best_of(self, case: Shape, shifts: Array) -> Alignment:
         if len(shifts) > MAX_COUNTED_SHIFTS or np.ptp(shifts, axis=0).max() > MAX_SPREAD:
             overlaps = self._overlaps_by_fft(case.mask, shifts)
         else:
             overlaps = self._counter.count(case.tiles, shifts)
         best = int(overlaps.max())
-        if best < needed:
-            return None
-        return Alignment(best, most_central(shifts[overlaps == best], query.mask, case.mask))
+        return Alignment(best, most_central(shifts[overlaps == best], self.query.mask, case.mask))
+
+    def _overlap_at(self, case: Shape, shift: Array) -> int:
+        return int(self._counter.count(case.tiles, shift[None])[0])
 
     def _overlaps_by_fft(self, mask: Array, shifts: Array) -> Array:
         """Padded just enough that nothing wraps round onto these shifts."""

@@ -11,43 +11,56 @@ from anatomyrt.arrays import Array
 CUBE = 4
 MAX_SPREAD = 24
 """How far apart the shifts of one count may lie, in voxels."""
+MARGIN = MAX_SPREAD + CUBE
+SHIFTS_AT_ONCE = 48  # Their cubes stay in the processor's cache.
 
 
 def tiled(mask: Array) -> tuple[Array, Array]:
-    """The (n, 3) corners of the occupied cubes that tile a mask, and their bits."""
-    bits = _cube_bits(mask, stride=CUBE)
-    return np.argwhere(bits) * CUBE, bits[bits != 0]
+    """The (3, n) corners of the occupied cubes that tile a mask, and their bits."""
+    bits = _squares(mask, stride=CUBE).view(np.uint64)
+    return np.array(np.nonzero(bits)) * CUBE, bits[bits != 0]
 
 
 class OverlapCounter:
     """Holds the query's cube at every voxel, so that a tile at any shift is one look-up."""
 
     def __init__(self, query: Array) -> None:
-        self._shape = query.shape
-        self._bits = np.pad(_cube_bits(np.pad(query, (CUBE, 0)), stride=1), MAX_SPREAD)
+        self._shape = np.array(query.shape)[:, None]
+        # The zeros before each row and plane also follow the one before it.
+        padded = np.pad(query, ((MARGIN, MARGIN), (MARGIN, 0), (MARGIN, 0)))
+        squares = _squares(padded, stride=1)
+        self._strides = np.array(squares.strides) // squares.itemsize
+        # The cubes that start at each remainder of x, so that a row of tiles reads neighbours.
+        self._cubes = [np.roll(squares.ravel(), -x).view(np.uint64) for x in range(CUBE)]
 
     def count(self, tiles: tuple[Array, Array], shifts: Array) -> Array:
         """The voxels that a `tiled` mask shares with the query at each of (n, 3) shifts."""
         corners, bits = tiles
-        low, high = shifts.min(axis=0), shifts.max(axis=0)
-        near = ((corners + high > -CUBE) & (corners + low < self._shape)).all(axis=1)
-        strides = np.array(self._bits.strides) // self._bits.itemsize
-        places, bits = (corners[near] + low + MAX_SPREAD + CUBE) @ strides, bits[near]
-        flat = self._bits.ravel()
-        shared = np.empty((len(shifts), len(bits)), np.uint8)
-        for row, offset in zip(shared, ((shifts - low) @ strides).tolist(), strict=True):
-            np.bitwise_count(flat[offset:].take(places) & bits, out=row)
-        return np.asarray(shared.sum(axis=1, dtype=np.uint32))
+        low, high = shifts.min(axis=0)[:, None], shifts.max(axis=0)[:, None]
+        near = ((corners > -CUBE - high) & (corners < self._shape - low)).all(axis=0)
+        offsets = (shifts + MARGIN) @ self._strides
+        first = offsets.min() // CUBE
+        places, bits = (self._strides @ corners)[near] // CUBE + first, bits[near]
+        starts = [divmod(offset, CUBE) for offset in (offsets - first * CUBE).tolist()]
+        buffer, counts = np.empty((SHIFTS_AT_ONCE, len(bits)), np.uint64), []
+        for n in range(0, len(starts), SHIFTS_AT_ONCE):
+            ours = buffer[: len(starts) - n]
+            for row, (start, x) in zip(ours, starts[n : n + SHIFTS_AT_ONCE], strict=True):
+                self._cubes[x][start:].take(places, out=row, mode="wrap")  # The quickest mode.
+            ours &= bits
+            counts.append(np.bitwise_count(ours).sum(axis=1, dtype=np.uint32))
+        return np.concatenate(counts)
 
 
-def _cube_bits(mask: Array, stride: int) -> Array:
-    """The cube that starts at every `stride`-th voxel, packed one axis at a time."""
-    bits = np.pad(mask, (0, CUBE - 1)).view(np.uint8)
-    for axis, dtype in enumerate((np.uint8, np.uint16, np.uint64)):
+def _squares(mask: Array, stride: int) -> Array:
+    """Squares of 4 x 4 voxels along z and y, as 16 bits. Four in a row along x are a cube."""
+    padding = (0, CUBE - 1), (0, CUBE - 1), (0, -mask.shape[2] % CUBE)
+    bits = np.pad(mask, padding).view(np.uint8)
+    for axis, dtype in enumerate((np.uint8, np.uint16)):
         lines = bits.swapaxes(0, axis)
         parts = (lines[step : step + mask.shape[axis] : stride] for step in range(CUBE))
         bits = next(parts).astype(dtype)
         for step, part in enumerate(parts, 1):
-            bits |= part.astype(dtype) << (step * CUBE**axis)
+            bits |= part * dtype(1 << step * CUBE**axis)
         bits = bits.swapaxes(0, axis)
-    return bits
+    return np.ascontiguousarray(bits)
