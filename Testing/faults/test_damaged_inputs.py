@@ -1,6 +1,5 @@
 """Every reader gives a right result or one clear line, within a cap on memory and time."""
 
-import dataclasses
 import os
 import re
 import zlib
@@ -11,24 +10,11 @@ import pytest
 
 from anatomyrt.errors import InputError
 from Testing.faults.children import capped, in_child
-from Testing.faults.samples import SAMPLES
+from Testing.faults.samples import SAMPLES, is_noted, leaves
 
 CUTS, MUTANTS = (n * int(os.environ.get("ANATOMYRT_FUZZ", "1")) for n in (24, 40))
 ODD_NUMBERS = b"0 -1 nan inf 1e308 1e-320 99999 4294967296 1e999 [] null \xd9\xa3".split()
 ODD_WORDS = [b"\0\0\0\0", b"\xff\xff\xff\xff", b"\xff\xff\xff\x7f", b"\0\0\xc0\x7f", b"\0\0\0\x40"]
-
-
-def leaves(value, name=""):
-    """Every number and text in a result, by where it is."""
-    if dataclasses.is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, np.ndarray):
-        return {name: value.tolist()} if value.size > 500 else leaves(value.tolist(), name)
-    if isinstance(value, list | tuple):
-        value = dict(enumerate(value))
-    if not isinstance(value, dict):
-        return {name: value}
-    return {k: v for key, part in value.items() for k, v in leaves(part, f"{name}/{key}").items()}
 
 
 def mutated(whole, random):
@@ -72,10 +58,6 @@ def trial(request, tmp_path):
     return sample, sample.path.read_bytes(), leaves(sample.read(sample.path)), random
 
 
-def is_noted(found, expected):
-    return any("/notes/" in key and text not in expected.values() for key, text in found.items())
-
-
 def cannot_be_told(path, cut, whole):
     """Cuts that leave just what a person might type, with no line end after the last row."""
     if path.suffix == ".toml":
@@ -83,7 +65,7 @@ def cannot_be_told(path, cut, whole):
     in_last_number = re.search(rb"\d\.?\Z", cut) and re.match(rb"[\d.e+-]+\r?\n", whole[len(cut) :])
     if path.suffix == ".ply":
         return in_last_number and b"format ascii" in whole
-    is_text = path.suffix in (".csv", ".dat", ".xyz", ".obj")
+    is_text = path.suffix in (".csv", ".dat", ".xyz", ".obj", ".txt")
     return is_text and (cut.count(b"\n") < 4 or in_last_number)
 
 
@@ -95,8 +77,9 @@ def test_a_file_cut_short_never_gives_another_number(trial):
             continue
         if sample.in_rows:
             last_row_end = whole[: len(content) + 2].rfind(b"\n", 0, len(content.rstrip()) + 2)
-            between_rows = [whole[: last_row_end + 1]]
-            assert [found] == [each for _, each in read_each(sample, between_rows)], content[-60:]
+            # The cut may spare every cell that is read.
+            between_rows = [whole[: last_row_end + 1], whole[: whole.find(b"\n", len(content)) + 1]]
+            assert found in [each for _, each in read_each(sample, between_rows)], content[-60:]
         elif not is_noted(found, expected):
             assert found == expected, content[-60:]
 
@@ -132,11 +115,32 @@ def test_a_whole_file_without_its_last_line_end_is_read(tmp_path, name):
         ("mha", b"Matrix = 1 0 0 0", b"Matrix = 1 0 0 1e308"),
         ("packed mha", b"DimSize = 8", b"DimSize = 0"),
         ("tpr.dat", b"0.6157", b"1e-320"),
+        ("session", b"\n0.375,", b"\n0.005,"),
     ],
 )
 def test_damage_that_longer_runs_found_is_refused(tmp_path, name, sound, damaged):
     sample = SAMPLES[name](tmp_path)
     assert read_each(sample, [sample.path.read_bytes().replace(sound, damaged)]) == []
+
+
+@pytest.mark.parametrize("offset", [-1, 2, 2**31 - 1, 2**62])
+def test_a_vtp_with_a_wrong_cell_offset_is_refused(tmp_path, offset):
+    """VTK's own reader ends the process on some of these."""
+    text = """<VTKFile type="PolyData"><PolyData><Piece NumberOfPoints="3" NumberOfPolys="1">
+    <Points><DataArray type="Float32" NumberOfComponents="3" format="ascii">0 0 0 1 0 0 0 1 0
+    </DataArray></Points><Polys>
+    <DataArray type="Int64" Name="connectivity" format="ascii">0 1 2</DataArray>
+    <DataArray type="Int64" Name="offsets" format="ascii">{}</DataArray>
+    </Polys></Piece></PolyData></VTKFile>"""
+    sound, damaged = (text.format(n).encode() for n in (3, offset))
+    ((content, found),) = read_each(SAMPLES["vtp"](tmp_path), [damaged, sound])
+    assert (content, found["/triangles/0/2"]) == (sound, 2)
+
+
+def test_a_plan_cut_just_before_its_patient_position_is_refused(tmp_path):
+    sample = SAMPLES["beams of a plan"](tmp_path)
+    whole = sample.path.read_bytes()
+    assert read_each(sample, [whole[: whole.index(b"\x0a\x30\x80\x01")]]) == []
 
 
 def test_a_totals_row_is_not_taken_for_a_frame(tmp_path):

@@ -7,41 +7,52 @@ import pytest
 
 from anatomyrt.errors import InputError
 from Testing.faults.children import capped, in_child, peak_memory_kb
-from Testing.faults.samples import SAMPLES
+from Testing.faults.samples import SAMPLES, is_noted, leaves
 
 MAX_GROWTH_MB = 100
 
 
-def refusal_of(sample):
-    """The cap is loose, so that the reader's own check is what refuses, and not the allocator."""
+def outcome(sample):
+    """The refusal, or else the result.
+
+    The cap is loose, so that the reader's own check is what refuses, and not the allocator.
+    """
 
     def read():
         before = peak_memory_kb()
-        with pytest.raises(InputError) as refused:
-            sample.read(sample.path)
-        return str(refused.value), peak_memory_kb() - before
+        try:
+            found = leaves(sample.read(sample.path))
+        except InputError as error:
+            found = str(error)
+        return found, peak_memory_kb() - before
 
     ending = in_child(read, capped(megabytes=2000, cpu_seconds=3))
     assert ending.killed_by is None
-    message, growth_kb = ending.value
+    found, growth_kb = ending.value
     assert growth_kb < 1024 * MAX_GROWTH_MB
-    return message
+    assert not (isinstance(found, str) and "memory" in found)
+    return found
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        *("ply", "stl", "obj", "vtp", "xyz", "trace", "X-rays", "frames", "points", "phase table"),
-        *("case.json", "protocol", "beam", "tpr.dat", "params.dat", "tfm", "match", "model"),
-    ],
-)
+@pytest.mark.parametrize("name", SAMPLES)
 def test_a_file_of_ten_gigabytes(tmp_path, name):
+    """Zeros follow the sound file. A reader that knows where that ends need not refuse it."""
     sample = SAMPLES[name](tmp_path)
+    expected = leaves(sample.read(sample.path))
     os.truncate(sample.path, 10**10)
     try:
-        assert sample.path.name in refusal_of(sample)
+        found = outcome(sample)
+        assert isinstance(found, str) or found == expected or is_noted(found, expected)
     finally:
         sample.path.unlink()
+
+
+def samples(count):
+    return struct.pack("<HHII", 0x3A, 0x10, 4, count)
+
+
+def frames(count):
+    return struct.pack("<HHI", 0x28, 8, len(count)) + count
 
 
 def tag(element, value):
@@ -64,6 +75,12 @@ def tag(element, value):
         ("npy", b"(40, 3), }      ", b"(40000000, 3), }"),
         ("stl", struct.pack("<I", 76), struct.pack("<I", 2**31)),
         ("protocol", b"fractions = 25", b"fractions = " + b"[" * 5000),
+        ("machine", b"field_mm = 400", b"field_mm = " + b"[" * 5000),
+        ("goals", b"CTV + 7 mm", b"(" * 5000 + b"CTV" + b")" * 5000),
+        ("goals", b"CTV + 7 mm", b"CTV" + b" + GTV" * 5000),
+        ("waveform", samples(40), samples(2**31)),
+        ("SEG", tag(0x10, 24) + tag(0x11, 28), tag(0x10, 60000) + tag(0x11, 60000)),
+        ("SEG", frames(b"3 "), frames(b"2000000000")),
         ("beam", b'"format": 1', b'"format": ' + b"[" * 500_000),
         ("case.json", b'"fractions": 28', b'"fractions": ' + b"[" * 500_000),
     ],
@@ -74,4 +91,4 @@ def test_a_small_file_that_claims_to_be_huge(tmp_path, name, sound, absurd):
     whole = sample.path.read_bytes()
     assert sound in whole
     sample.path.write_bytes(whole.replace(sound, absurd, 1))
-    assert "memory" not in refusal_of(sample)
+    assert isinstance(outcome(sample), str)

@@ -48,6 +48,12 @@ def test_a_spreadsheet_becomes_levels_organs_and_definitions(tmp_path):
     }
 
 
+@pytest.mark.parametrize("cell", ["n/a", "N/A", "None", "–"])
+def test_a_variation_that_says_there_is_none(tmp_path, cell):
+    sheet = SHEET.replace("90%;Hard;", f"90%;Hard;{cell}")
+    assert imported(tmp_path, sheet) == imported(tmp_path, SHEET)
+
+
 def test_every_mistake_is_listed_with_its_line(tmp_path):
     wrong = SHEET.replace("V40Gy", "V40").replace("HARD", "1").replace("0,5 cm", "5")
     with pytest.raises(InputError, match=r"3 places.*line 4.*line 4.*line 7"):
@@ -155,6 +161,8 @@ def both_ways(folder, structure, goals, dose_gy=60, fractions=20):
         ("Rectum", "Dmax <= 105", "add the unit"),
         ("Testes", "Dmean <= 200", "200 cGy"),
         ("Rectum", "Dmean <= 2600", "check its unit"),
+        ("PTV", "V95% >= 98% (0.95)", "far from the goal"),
+        ("Testes", "Dmean <= 2 Gy (250)", "far from the goal"),
         ("PTV", "Dmax <= 1.07", "of the prescription"),
     ],
 )

@@ -29,6 +29,15 @@ def test_seconds_and_millimetres_with_inhale_up(tmp_path, version):
     assert values == pytest.approx(120 + 4 * np.cos((times - 111) * np.pi / 2), abs=1e-3)
 
 
+def test_a_recording_that_a_spreadsheet_padded_with_commas(tmp_path):
+    path = recording(tmp_path / "a.vxp", count=50)
+    clean = read_trace(path)
+    lines = path.read_bytes().splitlines()
+    path.write_bytes(b"".join(line + b"," * (6 - line.count(b",")) + b"\r\n" for line in lines))
+    padded = read_trace(path)
+    assert (padded.values.tolist(), padded.patient_id) == (clean.values.tolist(), "Müller")
+
+
 def test_a_forecast_passes_over_lost_samples(tmp_path, cli):
     trace = recording(tmp_path / "a.vxp", flags={0: -1, 900: -1})
     result = cli("motion", "forecast", trace, "--horizon-ms", 400, "-o", tmp_path / "f.csv")
@@ -40,7 +49,11 @@ def test_a_forecast_passes_over_lost_samples(tmp_path, cli):
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
-    [("Scale_factor=10.0", "", "Scale_factor"), (",111080,", ",5,", "line 10: the time goes back")],
+    [
+        ("Scale_factor=10.0", "", "Scale_factor"),
+        (",111080,", ",5,", "line 10: the time goes back"),
+        ("-12.4000,", "-12,4000,", "line 8: there are too many values"),
+    ],
 )
 def test_a_damaged_recording_is_refused(tmp_path, old, new, message):
     path = recording(tmp_path / "a.vxp", count=50)

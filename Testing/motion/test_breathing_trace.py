@@ -34,7 +34,7 @@ def waveform(path, channels, sop_class=uid.MultichannelRespiratoryWaveformStorag
     ]
     group = item(
         NumberOfWaveformChannels=len(channels),
-        NumberOfWaveformSamples=len(TIMES),
+        NumberOfWaveformSamples=len(next(iter(channels.values()))),
         SamplingFrequency=25,
         ChannelDefinitionSequence=definitions,
         WaveformBitsAllocated=16,

@@ -236,7 +236,7 @@ def _take_structure(row: GoalRow, definitions: dict[str, str], doses: dict[str, 
 def _take_goal(row: GoalRow, role: dict[str, Any], definitions: Mapping[str, str]) -> str:
     word = column_key(row.priority) or "goal"
     priority = next((p for p, words in _PRIORITY_WORDS.items() if word in words.split()), None)
-    variation = row.variation.strip(" -–—")
+    variation = "" if column_key(row.variation) in ("", "na", "none") else row.variation.strip(" -")
     text = f"{row.goal} ({variation})" if variation else row.goal
     item: Any = text
     if priority == "Objective":

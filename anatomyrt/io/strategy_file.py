@@ -6,9 +6,10 @@ from typing import Any
 
 from anatomyrt.geometry.grid import Grid
 from anatomyrt.geometry.surface import Surface
-from anatomyrt.io.storage.packing import pack, unpack
+from anatomyrt.io.storage.packing import pack, unpack_file
+from anatomyrt.io.storage.raw import reading_scratch
+from anatomyrt.motion.management.basis import StrategyBasis, TargetBasis
 from anatomyrt.motion.management.breathing import Breaths
-from anatomyrt.motion.management.strategies import StrategyBasis, TargetBasis
 from anatomyrt.motion.model import Track
 
 
@@ -18,7 +19,8 @@ def write_basis(path: Path, basis: StrategyBasis) -> None:
 
 
 def read_basis(path: Path) -> StrategyBasis:
-    plain = unpack(path.read_bytes())
+    with reading_scratch():
+        plain = unpack_file(path)
     targets = {name: _target(**target) for name, target in plain["targets"].items()}
     breaths = Breaths(**plain["breaths"]) if plain["breaths"] else None
     return StrategyBasis(plain["percents"], plain["depths"], _grid(plain["ct"]), targets, breaths)

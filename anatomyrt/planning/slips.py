@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from anatomyrt.dose.dvh.goals import UNIFORM, Criterion
+from anatomyrt.dose.dvh.goals import UNIFORM, Criterion, Goal
 from anatomyrt.dose.dvh.grammar import MAX_RELATIVE_DOSE, has_bare_value, sign_in_words
 from anatomyrt.dose.dvh.metrics import Metric, gy_per_unit
 from anatomyrt.errors import InputError
@@ -21,7 +21,8 @@ MAX_HOT_VOLUME = 20  # In per cent or cc: the most that a limit on a hot spot al
 MAX_COVERAGE_SHARE = 1.05  # Of the prescription: above any usual coverage goal outside SBRT.
 MAX_DOSE_SHARE = 1.15  # Above any usual maximum outside SBRT.
 MAX_SBRT_SHARE = 1 / 0.6  # RTOG 0813 prescribes to an isodose of 60% or more.
-MIN_SBRT_FRACTION_GY = 5
+MIN_SBRT_FRACTION_GY = 5  # The usual definition.
+MAX_VARIATION_RATIO = 20  # A spreadsheet's 0.95 for 95%, or cGy for Gy, gives about 100.
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,10 @@ def require_meant(text: str, criterion: Criterion, setting: GoalSetting) -> None
                 f"{text!r} is at {round(percent, 2):g}% of the prescription, {setting.own_gy:g} "
                 "Gy: check its unit, and that both are for the whole course."
             )
+    if isinstance(criterion, Goal) and criterion.variation is not None:
+        low, high = sorted((criterion.value, criterion.variation))
+        if 0 < MAX_VARIATION_RATIO * low < high and (metric.is_dose or criterion.sense == ">="):
+            raise InputError(f"The variation in {text!r} is far from the goal: check its unit.")
     if not sign_in_words(text) and (what := _reversed(criterion, metric, setting)):
         other, words = ("<=", "at least") if criterion.sense == ">=" else (">=", "at most")
         raise InputError(

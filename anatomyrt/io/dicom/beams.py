@@ -105,6 +105,8 @@ def _planned_beams(dataset: Dataset) -> Iterator[TreatmentBeam]:
             if not meterset.size:
                 raise InputError(f"Beam {number} has no monitor units: export the plan with them.")
             setup = code(beam, "ReferencedPatientSetupNumber")
+            if setup and "PatientSetupSequence" not in dataset:  # It follows the beams in the file.
+                raise EOFError
             yield TreatmentBeam(
                 number=number,
                 group=int(group.get("FractionGroupNumber") or place),

@@ -7,18 +7,21 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pydicom
-from pydicom import Dataset, uid
+from pydicom import Dataset, FileDataset, uid
 from pydicom.dataelem import RawDataElement
+from pydicom.filereader import read_partial
 from pydicom.multival import MultiValue
 
 from anatomyrt.arrays import Array
 from anatomyrt.errors import InputError
 
 UNDEFINED_LENGTH = 0xFFFFFFFF  # PS3.5 section 7.1.1.
+PIXEL_DATA = 0x7FE00010
+MAX_PADDING_BYTES = 1 << 18  # Some archives fill a file's last block. A failed copy leaves more.
 MAX_VOXELS = 600_000_000  # Over 2,000 slices of 512 x 512.
 
 
@@ -49,13 +52,30 @@ def parsing(what: str) -> Iterator[None]:
 
 def read_dataset(path: Path, pixels: bool = True) -> Dataset:
     """Read a whole file, with or without preamble and transfer syntax. Use within `parsing`."""
-    dataset = pydicom.dcmread(path, force=True, stop_before_pixels=not pixels)
+    with path.open("rb") as stream:
+        dataset = read_until(stream, *(() if pixels else (PIXEL_DATA,)))[0]
     require_whole(dataset)
     if "TransferSyntaxUID" not in dataset.file_meta:
         implicit, little = dataset.original_encoding
         explicit = uid.ExplicitVRLittleEndian if little else uid.ExplicitVRBigEndian
         dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else explicit
     return dataset
+
+
+def read_until(stream: BinaryIO, *bulk_tags: int) -> tuple[FileDataset, bool]:
+    """The elements before the first of `bulk_tags`, and whether the file has such a tag."""
+    reached, zeros = False, 0  # The stream's position cannot tell, if the file is deflated.
+
+    def stop_at_bulk(tag: int, vr: str | None, length: int) -> bool:
+        nonlocal reached, zeros
+        zeros += 0 if tag else 8  # pydicom takes every eight zero bytes for an empty element.
+        if zeros > MAX_PADDING_BYTES:
+            raise ValueError("zeros")
+        reached = tag in bulk_tags
+        return reached
+
+    stream.seek(0)
+    return read_partial(stream, stop_at_bulk, force=True), reached
 
 
 def require_whole(dataset: Dataset) -> None:

@@ -34,6 +34,7 @@ _TYPES = {2: "u1", 4: "i2", 8: "i4", 16: "f4", 64: "f8"}
 _TYPES |= {256: "i1", 512: "u2", 768: "u4", 1024: "i8", 1280: "u8"}
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # Metres and microns. Unstated units are millimetres.
 _PATIENT_CODES = (1, 2)  # Scanner and aligned coordinates. The higher codes are templates'.
+MAX_PADDING_BYTES = 1 << 20  # After the voxels. gzip passes over zeros one at a time.
 MAX_EXTENSION_BYTES = 1 << 26  # Far more than any label table.
 
 
@@ -92,6 +93,8 @@ def read_nifti_header(path: Path) -> NiftiHeader:
 def read_nifti_values(path: Path, header: NiftiHeader) -> Array:
     """Flat, with i running fastest."""
     values = np.empty(math.prod(header.size), header.dtype)
+    if path.stat().st_size > 2 * (header.offset + values.nbytes) + MAX_PADDING_BYTES:
+        raise RuntimeError("far longer than its header says")
     with _open(path) as stream:
         stream.seek(header.offset)
         if stream.readinto(values.view(np.uint8).data) < values.nbytes:

@@ -34,6 +34,8 @@ def read_session(
     ):
         raise InputError("The session was tracked with another motion model: give that model.")
     steps = np.diff(table.numbers("time_s"))
+    if (steps < 0).any():
+        raise InputError(f"{file.name} is not in order of time: sort it by time_s.")
     usual = np.median(steps[steps > 0]) if (steps > 0).any() else 1.0
     steps = np.where((steps > 0) & (steps <= MAX_FRAME_STEPS * usual), steps, usual)
     seconds = np.convolve([usual, *steps, usual], [0.5, 0.5], "valid")

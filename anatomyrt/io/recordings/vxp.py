@@ -15,6 +15,7 @@ from anatomyrt.io.text_files import require_at_most
 
 VXP_TIME, VXP_COLUMN = "timestamp", "amplitude_mm"
 LOST_TRACK = -1  # A flag of -2 marks irregular breathing, such as a cough, which is still real.
+MAX_CELLS = 7  # In a row of a version that states no layout.
 _LAYOUT = "amplitude,phase,timestamp,validflag"  # How every version's rows begin.
 
 
@@ -25,7 +26,7 @@ def read_vxp(path: Path) -> Trace:
     the scan, so its first value means off. If it never changes, it tells nothing.
     """
     require_at_most(path, MAX_TABLE_MB)
-    lines = [line.strip() for line in path.read_text("latin-1").splitlines()]
+    lines = [line.strip().rstrip(",") for line in path.read_text("latin-1").splitlines()]
     start = lines.index("[Data]") + 1 if "[Data]" in lines else 0
     header = {key: value for key, _, value in (line.partition("=") for line in lines[:start])}
     scale = plain_number(header.get("Scale_factor", ""))
@@ -33,6 +34,11 @@ def read_vxp(path: Path) -> Trace:
     if not (scale and scale > 0 and rows):
         raise InputError(f"{path.name} lacks its Scale_factor or its [Data]: export it again.")
     columns = header.get("Data_layout", _LAYOUT).split(",")
+    if long := [n for n, row in rows.items() if len(row) > max(len(columns), MAX_CELLS)]:
+        raise InputError(
+            f"{path.name}, line {long[0]}: there are too many values. Export it again, with "
+            "decimal points."
+        )
     cells = tuple((*row, *[""] * len(columns)) for row in rows.values())
     table = CsvTable(path, tuple(columns), cells, tuple(rows))
     times_s = table.numbers(VXP_TIME) / 1000

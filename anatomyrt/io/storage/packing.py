@@ -3,6 +3,7 @@
 import json
 import math
 import zlib
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,12 @@ def unpack(data: bytes) -> Any:
         return (np.unpackbits(flat, count=size).view(bool) if bits else flat.copy()).reshape(shape)
 
     return json.loads(plain[:start], object_hook=take)
+
+
+def unpack_file(path: Path) -> Any:
+    if path.stat().st_size > MAX_BYTES:
+        raise ValueError("too long")
+    return unpack(path.read_bytes())
 
 
 def volume_to_plain(volume: Volume) -> dict[str, Any]:

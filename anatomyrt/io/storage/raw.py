@@ -1,12 +1,28 @@
 """Uncompressed scratch files between a panel and its worker, read and written without a pause."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
+from anatomyrt.errors import InputError
 from anatomyrt.geometry.grid import Volume
-from anatomyrt.io.storage.packing import pack, structure_from_plain, structure_to_plain, unpack
+from anatomyrt.io.model_file import DAMAGE
+from anatomyrt.io.storage.packing import pack, structure_from_plain, structure_to_plain, unpack_file
+from anatomyrt.io.storage.work_cache import read_arrays
 from anatomyrt.planning.case import Case
+
+
+@contextmanager
+def reading_scratch() -> Iterator[None]:
+    try:
+        yield
+    except DAMAGE as error:
+        raise InputError(
+            "A temporary file is missing or damaged: check the free disk space, and run the step "
+            "again."
+        ) from error
 
 
 def write_raw(path: Path, volume: Volume) -> None:
@@ -14,8 +30,8 @@ def write_raw(path: Path, volume: Volume) -> None:
 
 
 def read_raw(path: Path) -> Volume:
-    with np.load(path) as stored:
-        return Volume.from_arrays(stored)
+    with reading_scratch():
+        return Volume.from_arrays(read_arrays(path))
 
 
 def write_raw_case(folder: Path, case: Case) -> None:
@@ -29,7 +45,8 @@ def write_raw_case(folder: Path, case: Case) -> None:
 
 
 def read_raw_case(folder: Path) -> Case:
-    case, structures = unpack((folder / "structures").read_bytes())
+    with reading_scratch():
+        case, structures = unpack_file(folder / "structures")
     volumes = {file.stem: read_raw(file) for file in folder.glob("*.npz")}
     structures = {name: structure_from_plain(name, plain) for name, plain in structures.items()}
     return Case(case, structures, volumes.get("dose"), volumes.get("ct"))

@@ -6,13 +6,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import BinaryIO
 
 from pydicom import Dataset, uid
-from pydicom.filereader import read_partial
 
 from anatomyrt.errors import InputError
-from anatomyrt.io.dicom.files import code, damaged, parsing, require_whole
+from anatomyrt.io.dicom.files import PIXEL_DATA, code, damaged, parsing, read_until, require_whole
 from anatomyrt.io.dicom.headers import DoseHeader, StructureSetHeader, join_dose_planes
 from anatomyrt.io.dicom.images.series import Series, Slice, group_series, slices_of
 from anatomyrt.io.dicom.plan import Plan
@@ -26,7 +24,7 @@ MAX_FILES = 2_000_000  # Stops a scan of a whole disk.
 DAMAGED = "damaged"
 _COPY = "a copy of another file"
 _FIRST_GROUPS = (b"\x02\x00", b"\x08\x00", b"\x00\x08")  # How DICOM without a preamble starts.
-_ROI_CONTOURS, _PIXEL_DATA = 0x30060039, 0x7FE00010
+_ROI_CONTOURS = 0x30060039
 _RT_KINDS = ("RTSTRUCT", "RTDOSE", "RTPLAN")
 _MODALITIES = {
     uid.CTImageStorage: "CT",
@@ -131,18 +129,6 @@ def _is_cut_preamble(path: Path, start: bytes) -> bool:
     return is_named_so and len(start) < 132 and not any(start[:128])
 
 
-def _read_header(stream: BinaryIO, *bulk_tags: int) -> tuple[Dataset, bool]:
-    """The elements before the first of `bulk_tags`, and whether the file has such a tag."""
-    reached = []  # The stream's position cannot tell, if the file is deflated.
-
-    def stop_at_bulk(tag: int, vr: str | None, length: int) -> bool:
-        reached.append(tag in bulk_tags)
-        return reached[-1]
-
-    stream.seek(0)
-    return read_partial(stream, stop_at_bulk, force=True), any(reached)
-
-
 class _Scanner:
     def __init__(self) -> None:
         self.found = FileScan()
@@ -171,14 +157,14 @@ class _Scanner:
             if seen and (known := self.known_slices.get(seen.shared)):
                 self._add_slices([replace(known, path=path, uid=seen.uid, corner=seen.corner)])
                 return
-            dataset, reached_bulk = _read_header(stream, _ROI_CONTOURS, _PIXEL_DATA)
+            dataset, reached_bulk = read_until(stream, _ROI_CONTOURS, PIXEL_DATA)
             sop_class = uid.UID(
                 code(dataset, "SOPClassUID") or code(dataset.file_meta, "MediaStorageSOPClassUID")
             )
             modality = _MODALITIES.get(sop_class) or code(dataset, "Modality")
             if modality == "RTDOSE" and "StructureSetROISequence" in dataset:
                 # Dose points are stored as contours, ahead of the reference to the plan.
-                dataset, reached_bulk = _read_header(stream, _PIXEL_DATA)
+                dataset, reached_bulk = read_until(stream, PIXEL_DATA)
         if modality in _RT_KINDS or _MODALITIES.get(sop_class) in ("SEG", "REG"):
             self._add_rt_object(path, dataset, modality, reached_bulk)
         elif modality in ("MR", "PT"):
