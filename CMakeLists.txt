@@ -3,16 +3,19 @@ cmake_minimum_required(VERSION 3.25...3.28 FATAL_ERROR)
 project(AnatomyRT)
 
 set(EXTENSION_CONTRIBUTORS "AnatomyRT contributors")
-set(EXTENSION_DESCRIPTION "Tracks tumours and lungs from the skin with a 4DCT motion model, and plans IMRT from the closest anatomies among past plans. For research only.")
+set(EXTENSION_DESCRIPTION "For radiotherapy research: manages and tracks breathing motion from a 4DCT, and makes and checks treatment plans with the help of past plans. Not for clinical use.")
 set(EXTENSION_DEPENDS "NA")
 
-# The Extensions Manager shows these from the web, so they follow from where the code is published.
-set(AnatomyRT_GITHUB_REPOSITORY "" CACHE STRING "The published repository, as OWNER/NAME")
+# The Extensions Index reads these as text, so they must be literal. No such owner can exist.
+set(EXTENSION_HOMEPAGE "https://github.com/UNPUBLISHED_OWNER/SlicerAnatomyRT")
+set(EXTENSION_ICONURL "https://raw.githubusercontent.com/UNPUBLISHED_OWNER/SlicerAnatomyRT/main/Resources/AnatomyRT.png")
+set(EXTENSION_SCREENSHOTURLS "https://raw.githubusercontent.com/UNPUBLISHED_OWNER/SlicerAnatomyRT/main/Resources/Screenshots/MotionTracking.png https://raw.githubusercontent.com/UNPUBLISHED_OWNER/SlicerAnatomyRT/main/Resources/Screenshots/KnowledgePlanning.png")
+
+set(AnatomyRT_GITHUB_REPOSITORY "" CACHE STRING "A fork to point those at, as OWNER/NAME")
 if(AnatomyRT_GITHUB_REPOSITORY)
-  set(_resources "https://raw.githubusercontent.com/${AnatomyRT_GITHUB_REPOSITORY}/main/Resources")
-  set(EXTENSION_HOMEPAGE "https://github.com/${AnatomyRT_GITHUB_REPOSITORY}")
-  set(EXTENSION_ICONURL "${_resources}/AnatomyRT.png")
-  set(EXTENSION_SCREENSHOTURLS "${_resources}/Screenshots/MotionTracking.png ${_resources}/Screenshots/KnowledgePlanning.png")
+  foreach(urls EXTENSION_HOMEPAGE EXTENSION_ICONURL EXTENSION_SCREENSHOTURLS)
+    string(REGEX REPLACE "\\.com/[^/ ]+/[^/ ]+" ".com/${AnatomyRT_GITHUB_REPOSITORY}" ${urls} "${${urls}}")
+  endforeach()
 endif()
 
 find_package(Slicer REQUIRED)
@@ -37,7 +40,7 @@ function(anatomyrt_module name)
   endif()
 endfunction()
 
-anatomyrt_package(AnatomyRTPackage PATTERNS "anatomyrt/*")
+anatomyrt_package(AnatomyRTPackage PATTERNS "anatomyrt/*" "docs/*" "Resources/Screenshots/*")
 add_subdirectory(MotionTracking)
 add_subdirectory(KnowledgePlanning)
 

@@ -1,6 +1,8 @@
 """The extension's CMake files, run against a Slicer package that only copies what it is given."""
 
+import ast
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -40,7 +42,8 @@ def installed(tmp_path_factory):
 
 
 def test_every_file_of_the_package_and_modules_is_packaged(installed):
-    expected = files_under(ROOT / "anatomyrt", ROOT)
+    folders = ("anatomyrt", "docs", "Resources/Screenshots")
+    expected = {file for folder in folders for file in files_under(ROOT / folder, ROOT)}
     for module in MODULES:
         expected |= files_under(ROOT / module, ROOT / module) - {"CMakeLists.txt"}
     assert files_under(installed, installed) == expected
@@ -59,6 +62,22 @@ def test_installed_worker_finds_its_own_package_and_data(installed):
     assert Path(run.stdout.decode().strip()).is_relative_to(installed)
 
 
-def test_index_entry_has_the_required_keys():
+def test_index_entry_and_the_urls_that_the_index_reads_as_text_agree():
     entry = json.loads((ROOT / "Resources/AnatomyRT.json").read_bytes())
     assert {"$schema", "category", "scm_url"} <= entry.keys()
+    repository = re.fullmatch(r"https://github.com/(.+/SlicerAnatomyRT).git", entry["scm_url"])[1]
+    cmake = (ROOT / "CMakeLists.txt").read_text(encoding="utf-8")
+    values = dict(re.findall(r'^set\(EXTENSION_(\w+) "([^"]+)"\)', cmake, re.MULTILINE))
+    assert values["HOMEPAGE"] == f"https://github.com/{repository}"
+    raw = f"https://raw.githubusercontent.com/{repository}/{entry['scm_revision']}/"
+    for url in (values["ICONURL"], *values["SCREENSHOTURLS"].split()):
+        assert (ROOT / url.removeprefix(raw)).is_file()
+    assert (values["DEPENDS"], entry["build_dependencies"]) == ("NA", [])
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_dropping_the_folder_on_slicer_finds_the_module(module):
+    """The Extension Wizard parses the entry file, and wants this very name among the bases."""
+    tree = ast.parse((ROOT / module / f"{module}.py").read_bytes())
+    (found,) = [node for node in tree.body if getattr(node, "name", "") == module]
+    assert "ScriptedLoadableModule" in [base.id for base in found.bases]

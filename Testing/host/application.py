@@ -12,7 +12,7 @@ from PySide6 import QtWidgets
 from PySide6.QtCore import Property, QTimer
 from PySide6.QtGui import QFont
 
-from Testing.host import i18n, scripted, widgets
+from Testing.host import i18n, sample_data, scripted, widgets
 from Testing.host.layout import Viewport
 from Testing.host.pythonqt import qt, unwrap, wrap, wrapper_class
 from Testing.host.window import MainWindow
@@ -40,7 +40,7 @@ def provide_imports():
         for name in dir(widgets):
             if name.startswith(prefix):
                 setattr(module, name, wrapper_class(getattr(widgets, name)))
-    sys.modules.update(qt=qt, ctk=ctk)
+    sys.modules.update(qt=qt, ctk=ctk, SampleData=sample_data)
     sys.modules["slicer.i18n"] = slicer.i18n = i18n
     sys.modules["slicer.packaging"] = slicer.packaging
     sys.modules["slicer.ScriptedLoadableModule"] = scripted
@@ -87,6 +87,7 @@ class Application:
                 slot
             ),
         )
+        slicer.util.mainWindow = lambda: wrap(self.window)
         slicer.util.selectModule = self.select_module
         slicer.util.getModuleWidget = self.module_widget
         slicer.util.getModuleLogic = lambda name: self.module_widget(name).logic
@@ -126,6 +127,7 @@ class Application:
         module = sys.modules[name] = importlib.util.module_from_spec(specification)
         specification.loader.exec_module(module)
         module.description = SimpleNamespace(path=str(path))
+        self.window.forget_layout(getattr(module, name).layout.id)
         getattr(module, name)(module.description)
         while self.startup_slots:
             self.startup_slots.pop()()
@@ -133,10 +135,8 @@ class Application:
 
     def module_widget(self, name):
         if name not in self.widgets:
-            is_editor = name == "SegmentEditor"
-            factory = (
-                SegmentEditor if is_editor else getattr(self.load_module(name), f"{name}Widget")
-            )
+            factory = {"SegmentEditor": SegmentEditor, "DICOM": OtherModule}.get(name)
+            factory = factory or getattr(self.load_module(name), f"{name}Widget")
             self.add_widget(name, factory)
         return self.widgets[name]
 
@@ -184,7 +184,14 @@ class ModulePage(QtWidgets.QWidget):
     isEntered = Property(bool, lambda self: not self.isHidden())
 
 
-class SegmentEditor(scripted.ScriptedLoadableModuleWidget):
+class OtherModule(scripted.ScriptedLoadableModuleWidget):
+    def enter(self):
+        """Nothing to show."""
+
+    exit = cleanup = enter
+
+
+class SegmentEditor(OtherModule):
     """Keeps what it is told to edit; tests then change the segment themselves."""
 
     def setup(self):
@@ -205,8 +212,3 @@ class SegmentEditor(scripted.ScriptedLoadableModuleWidget):
             setSourceVolumeNode=lambda node: self.editing.update(volume=node),
             setCurrentSegmentID=lambda segment: self.editing.update(segment=segment),
         )
-
-    def enter(self):
-        """Nothing to show."""
-
-    exit = cleanup = enter

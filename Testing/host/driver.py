@@ -1,8 +1,10 @@
 """Works the main window as a user does: by mouse and keyboard, on widgets that can be reached."""
 
 import sys
+import tempfile
 import time
 import traceback
+from pathlib import Path
 
 import slicer
 import vtk
@@ -64,6 +66,8 @@ class Host:
 
     def finish(self):
         try:
+            if database := vars(slicer).pop("dicomDatabase", None):
+                database.closeDatabase()
             if self.theme != "light":
                 window.set_theme("light")
             self.scene.Clear()
@@ -238,6 +242,33 @@ class Host:
         logic = self.application.logic
         logic.GetSelectionNode().SetActiveVolumeID(node.GetID())
         logic.PropagateVolumeSelection()
+        self.settle()
+
+    def import_dicom(self, folder, copy=True):
+        """Into the database, which this opens. Returns the modality of each series, by UID."""
+        from Testing.host.dicom import Database
+
+        if not getattr(getattr(slicer, "dicomDatabase", None), "isOpen", False):
+            place = Path(tempfile.mkdtemp(dir=self.application.home))
+            slicer.dicomDatabase = Database(place / "SlicerDICOMDatabase")
+        series = slicer.dicomDatabase._import(Path(folder), copy)
+        self._visit_dicom_module()
+        return series
+
+    def load_dicom(self, series_uid):
+        from Testing.host.dicom import load_series
+
+        return load_series(series_uid)
+
+    def close_database(self):
+        if database := getattr(slicer, "dicomDatabase", None):
+            database.closeDatabase()
+            self._visit_dicom_module()
+
+    def _visit_dicom_module(self):
+        names = [n for n, w in self.application.widgets.items() if w is self.application.selected]
+        for name in names and ["DICOM", *names]:
+            self.application.select_module(name)
         self.settle()
 
     def close_scene(self):

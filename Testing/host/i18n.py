@@ -3,6 +3,10 @@
 translated = set()
 
 
-def tr(text):
+def translate(context, text):
     translated.add(text)
     return text
+
+
+def tr(text):
+    return translate("", text)

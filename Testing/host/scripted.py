@@ -1,14 +1,21 @@
 """What our modules use of `slicer.ScriptedLoadableModule`."""
 
 import unittest
+from pathlib import Path
 
 import slicer
+
+from Testing.host.pythonqt import qt
 
 
 class ScriptedLoadableModule:
     def __init__(self, parent):
         self.parent = parent
         self.moduleName = type(self).__name__
+        parent.icon = qt.QIcon(self.resourcePath(f"Icons/{self.moduleName}.svg"))
+
+    def resourcePath(self, filename):
+        return str(Path(self.parent.path).parent / "Resources" / filename)
 
 
 class ScriptedLoadableModuleWidget:

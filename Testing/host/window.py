@@ -68,8 +68,16 @@ class MainWindow(QtWidgets.QWidget):
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(dock)
         layout.addWidget(viewport, 1)
+        self.layout_menu = QtWidgets.QMenu(self, objectName="LayoutMenu")
+        self.layout_menu.triggered.connect(lambda a: viewport.node.SetViewArrangement(a.data()))
         self.setFixedSize(SCREEN[0], SCREEN[1] - sum(CHROME.values()))
         self.show()
+
+    def forget_layout(self, layout_id):
+        """Each test loads its modules anew, which the desktop does once."""
+        for action in self.layout_menu.actions():
+            if action.data() == layout_id:
+                self.layout_menu.removeAction(action)
 
     def misfits(self):
         """What would widen Slicer's window beyond the screen, or not be seen whole in it."""

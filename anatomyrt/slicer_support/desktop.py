@@ -53,9 +53,33 @@ def documents_folder() -> Path:
     return user_folder() / "AnatomyRT"
 
 
+def dicom_database() -> Any:
+    """None until the DICOM module has opened one. The user can switch to another at any time."""
+    database = getattr(slicer, "dicomDatabase", None)
+    return database if database and database.isOpen else None
+
+
+def add_sample(category: str, name: str, picture: str, load: Callable[[], None]) -> None:
+    """To the Sample Data module. It is generated, so it has no address."""
+    import SampleData
+
+    SampleData.SampleDataLogic.registerCustomSampleDataSource(
+        category=category,
+        sampleName=name,
+        uris=[],
+        fileNames=[],
+        thumbnailFileName=picture,
+        customDownloader=lambda source: load(),
+    )
+
+
+def select_module(name: str) -> None:
+    slicer.util.selectModule(name)
+
+
 def open_module(name: str) -> Any:
     """Select a scripted module, and return its Python widget."""
-    slicer.util.selectModule(name)
+    select_module(name)
     return slicer.util.getModuleWidget(name)
 
 

@@ -15,7 +15,7 @@ from vtkmodules.util.numpy_support import vtk_to_numpy
 from anatomyrt.geometry.grid import Volume
 from anatomyrt.hashing import sha256
 from anatomyrt.slicer_support.desktop import Node
-from anatomyrt.slicer_support.scene import segmentations, volumes
+from anatomyrt.slicer_support.scene import dicom, segmentations, volumes
 
 MAX_PATH_ENTRIES = 20_000
 """Files beyond this many go unwatched, so that typing "/" into a path cannot freeze Slicer."""
@@ -38,7 +38,15 @@ def of_path(path: Path | None) -> str:
     return of_value([(entry, _size_and_time(entry)) for entry in entries])
 
 
+@cache
+def of_dicom(choice: dicom.DicomChoice | None) -> str:
+    """As `of_path`, from the files that the database has for a choice."""
+    files = dicom.files_of(choice).values() if choice else ()
+    return of_value([(file, _size_and_time(file)) for file in files]) if choice else ""
+
+
 def forget_paths() -> None:
+    of_dicom.cache_clear()
     of_path.cache_clear()
 
 

@@ -5,12 +5,23 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import qt
+from slicer.i18n import tr as _
 
+from anatomyrt.results import to_json
 from anatomyrt.slicer_support import desktop
 from anatomyrt.slicer_support.gui import widgets
+from anatomyrt.slicer_support.gui.choice_box import ChoiceBox
+from anatomyrt.slicer_support.gui.dicom_picker import DicomPicker
 from anatomyrt.slicer_support.gui.table import TINT_OPACITY, TINTS, TableWidget
 from anatomyrt.slicer_support.gui.widgets import Widget
-from anatomyrt.slicer_support.logic.settings import Choice, Field, NodeSetting, PathSetting, Setting
+from anatomyrt.slicer_support.logic.settings import (
+    Choice,
+    DicomSetting,
+    Field,
+    NodeSetting,
+    PathSetting,
+    Setting,
+)
 from anatomyrt.slicer_support.state import State
 
 LABEL_WIDTH = 90
@@ -37,31 +48,6 @@ class Note:
         self.widget.visible = bool(text)
 
 
-class ChoiceBox:
-    """A combo box of values, each shown by a text."""
-
-    def __init__(self) -> None:
-        self.widget = qt.QComboBox()
-        self.widget.setSizeAdjustPolicy(qt.QComboBox.AdjustToMinimumContentsLengthWithIcon)
-        self._shown: list[tuple[str, str]] = []
-
-    def show(self, texts: Mapping[str, str], value: str | None) -> None:
-        """The first stands in for a value that is not among them."""
-        if self._shown != list(texts.items()):
-            self._shown = list(texts.items())
-            self.widget.clear()
-            self.widget.addItems(list(texts.values()))
-        index = list(texts).index(value) if value in texts else 0
-        self.widget.setCurrentIndex(index if texts else -1)
-
-    def on_choice(self, action: Callable[[str], None]) -> None:
-        def changed(index: int) -> None:
-            if index >= 0:
-                action(self._shown[index][0])
-
-        self.widget.connect("currentIndexChanged(int)", changed)
-
-
 @dataclass(frozen=True)
 class Place:
     """Where a user finds a control."""
@@ -78,7 +64,7 @@ class Controls:
 
     state: State
     widgets: dict[str, Widget] = field(default_factory=dict)
-    places: dict[str, Place] = field(default_factory=dict)
+    places: dict[str, list[Place]] = field(default_factory=dict)
     bindings: list[Callable[[], None]] = field(default_factory=list)
     cleanups: list[Callable[[], None]] = field(default_factory=list)
     sections_to_fold: list[Widget] = field(default_factory=list)
@@ -266,13 +252,39 @@ class Form:
         selector.connect("currentNodeIDChanged(QString)", chosen)
         return self._add_input(setting, selector, tip, label)
 
+    def dicom(
+        self, setting: DicomSetting, tip: str, modalities: Sequence[str], series: bool = False
+    ) -> None:
+        """A patient and study of the DICOM database with one of the modalities, and any series."""
+        key = setting.key
+        picker = DicomPicker(modalities, lambda choice: self._store(key, to_json(choice)))
+        line = qt.QWidget()
+        layout = qt.QHBoxLayout(line)
+        layout.setContentsMargins(0, 0, 0, 0)
+        browse = qt.QPushButton(_("Import…"))
+        browse.connect("clicked()", lambda: desktop.select_module("DICOM"))
+        layout.addWidget(picker.patient.widget, 1)
+        layout.addWidget(browse)
+        self._name(f"{key}_patient", picker.patient.widget, tip)
+        self._name(f"{key}_import", browse, _("Go to Slicer's DICOM module."))
+        self._add_input(setting, line, "", _("Patient"))
+        self.add(f"{key}_study", picker.study.widget, tip, _("Study"))
+        if series:
+            self.add(f"{key}_series", picker.series.widget, tip, _("Series"))
+
+        def update() -> None:
+            if not self.widget.isHidden():  # Listing a large database takes a while.
+                picker.show(setting.read(self._state))
+
+        self._controls.bindings.append(update)
+
     def _add_input(self, setting: Field[Any], widget: Widget, tip: str, label: str) -> Widget:
         self._place(setting, label)
         return self.add(setting.key, widget, tip, label)
 
     def _place(self, setting: Field[Any], label: str) -> None:
         place = Place(label, self._step.key, self._section)
-        self._controls.places.setdefault(setting.key, place)
+        self._controls.places.setdefault(setting.key, []).append(place)
 
     def _name(self, key: str, widget: Widget, tip: str) -> None:
         widget.objectName = key = self._step.prefix + key.removeprefix(self._step.prefix)

@@ -113,8 +113,9 @@ class Panel(Generic[L]):
 
     def place_of(self, setting: str, key: str) -> str:
         """Such as "under “Plan” in step 2, Advanced"; empty if no control has that setting."""
-        if not (place := self.controls.places.get(setting)):
+        if not (places := self.controls.places.get(setting)):
             return ""
+        place = max(places, key=lambda each: (each.step == key, self.steps[each.step].offered))
         stage = self.steps[place.step].stage
         step = "" if place.step in (key, View.key) else stage.reference
         within = ", ".join(filter(None, [step, place.section]))

@@ -144,7 +144,7 @@ class Step(Generic[L, S]):
             self.panel.refresh()
 
     def fail(self, error: Exception) -> None:
-        """Show an error. One that is not the user's to mend goes on to Slicer's log."""
+        """Show an error. One that is not the user's to fix goes on to Slicer's log."""
         self.stage.problem = Problem.of(error)
         self.panel.refresh()
         if not isinstance(error, USER_ERRORS):

@@ -62,6 +62,13 @@ def scroll_area(widget: Widget) -> Widget | None:
     return widget
 
 
+def add_to_layout_menu(layout_id: int, title: str, icon: Any) -> None:
+    if window := slicer.util.mainWindow():
+        action = window.findChild(qt.QMenu, "LayoutMenu").addAction(title)
+        action.setData(layout_id)
+        action.setIcon(icon)
+
+
 def move_legends(outside: bool) -> None:
     """Slicer draws a legend over the curves, and a chart node cannot say otherwise."""
     if manager := slicer.app.layoutManager():

@@ -11,6 +11,7 @@ from anatomyrt.errors import Hint, InputError
 from anatomyrt.io.tables import plain_number
 from anatomyrt.results import to_json
 from anatomyrt.slicer_support.desktop import Node
+from anatomyrt.slicer_support.scene.dicom import DicomChoice
 from anatomyrt.slicer_support.state import State
 
 T = TypeVar("T")
@@ -108,6 +109,13 @@ class Stored(Field[T | None]):
 
     def read(self, state: State) -> T | None:
         return state.record(self.key, self._kind, self._upgrade)
+
+
+class DicomSetting(Stored[DicomChoice]):
+    """A patient, study or series in Slicer's DICOM database."""
+
+    def __init__(self, key: str = "") -> None:
+        super().__init__(DicomChoice, key)
 
 
 class Settings:
