@@ -24,6 +24,7 @@ from anatomyrt.slicer_support.scene import (
     volumes,
 )
 from anatomyrt.slicer_support.state import State
+from Testing.host.dicom import add_planar_segment
 
 LEFT_LPS = np.array([40.0, 10.0, 0.0])
 AXES = {
@@ -134,17 +135,10 @@ def test_linear_transform_is_followed_and_a_warp_refused(host, results):
 
 
 def test_slicer_rt_contours_are_read_as_contours(host):
-    points, lines, mesh = vtk.vtkPoints(), vtk.vtkCellArray(), vtk.vtkPolyData()
-    for z in (0, 2, 4):
-        ids = [points.InsertNextPoint(x, y, z) for x, y in ((10, 0), (20, 0), (20, 10), (10, 10))]
-        lines.InsertNextCell(5, [*ids, ids[0]])
-    mesh.SetPoints(points)
-    mesh.SetLines(lines)
-    node, segment = host.scene.AddNewNodeByClass(segmentations.SEGMENTATION), slicer.vtkSegment()
-    segment.SetName("Box")
-    segment.AddRepresentation("Planar contour", mesh)
+    node = host.scene.AddNewNodeByClass(segmentations.SEGMENTATION)
     node.GetSegmentation().SetSourceRepresentationName("Planar contour")
-    node.GetSegmentation().AddSegment(segment)
+    square = (-10, 0), (-20, 0), (-20, -10), (-10, -10)
+    add_planar_segment(node, "Box", [[(x, y, z) for x, y in square] for z in (0, 2, 4)])
     box = segmentations.structures_of(node)["Box"]
     assert box.volume_cc == pytest.approx(0.6)
     assert box.bounds[0][:2] == pytest.approx([-20, -10])

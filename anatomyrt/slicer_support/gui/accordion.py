@@ -9,8 +9,8 @@ from anatomyrt.slicer_support.gui import widgets
 from anatomyrt.slicer_support.gui.step import Step
 from anatomyrt.slicer_support.logic.view import View
 
-LAYOUT_MS = 30
-"""Qt sizes nested widgets over several turns, and only then can they be measured."""
+LAYOUT_TURNS = 12
+"""Qt sizes nested widgets one level a turn, and only then can they be measured."""
 
 
 class Accordion:
@@ -37,6 +37,7 @@ class Accordion:
         self._laid_out.stop()
         self._order: list[Step[Any, Any]] = []
         self._next: Step[Any, Any] | None = None
+        self._working: Step[Any, Any] | None = None
         self._spare: Step[Any, Any] | None = None
         """Unfolded unasked, and to be folded again if there is no room."""
 
@@ -44,20 +45,24 @@ class Accordion:
         """The first numbered step that is not complete."""
         return next((s for s in self._offered() if s.number and not s.stage.complete), None)
 
-    def unfold(self, step: Step[Any, Any]) -> None:
-        if step in self._steps:
-            step.section.collapsed = False
+    def follow_job(self, step: Step[Any, Any]) -> None:
+        """Show a step alone as a job comes to it, since its results will need the room."""
+        if step is not self._working and step in self._steps:
+            self._working, self._spare = step, None
+            self._show_only([step])
 
     def lead_to(self, upcoming: Step[Any, Any] | None) -> None:
         """Show the step just done and the next. Never fold what the user may be changing."""
-        order, last = self._offered(), self._next
+        order, last, self._working = self._offered(), self._next, None
         if order == self._order and upcoming is last:
             return
         numbered = [step for step in order if step.number]
         count = numbered.index(upcoming) if upcoming else len(numbered)
         if order != self._order or last in numbered[:count]:
-            self._spare = upcoming if count else None
-            self._show_only(numbered[max(count - 1, 0) : count + 1])
+            has_results = upcoming and upcoming.stage.done
+            first = count if has_results else max(count - 1, 0)
+            self._spare = upcoming if first < count else None
+            self._show_only(numbered[first : count + 1])
         elif upcoming:
             self._show_only([upcoming, *self._unfolded()])
         if order != self._order:
@@ -78,7 +83,6 @@ class Accordion:
             if not collapsed and not self._is_leading:
                 self._spare = None
                 self._show_only([step])
-                self._laid_out.start(LAYOUT_MS)
             self._changed()
 
         step.section.connect("contentsCollapsed(bool)", toggled)
@@ -88,17 +92,18 @@ class Accordion:
         for step in self._steps:
             step.section.collapsed = step not in steps
         self._is_leading = False
-        if self._spare:
-            self._laid_out.start(LAYOUT_MS)
+        self._laid_out.start(0)
 
     def _fit(self) -> None:
         area, spare, self._spare = widgets.scroll_area(self.widget), self._spare, None
         if not area:
             return
+        for _turn in range(LAYOUT_TURNS):
+            qt.QCoreApplication.sendPostedEvents()
         unfolded = self._unfolded()
         if spare and sum(step.section.height for step in unfolded) > area.viewport().height:
             spare.section.collapsed = True
-            self._laid_out.start(LAYOUT_MS)
+            self._laid_out.start(0)
             return
         for step in (self._next, *reversed(unfolded)):
             if step:

@@ -85,7 +85,7 @@ class Panel(Generic[L]):
             step.fail(error)
             return
         self.working, self._job = step, job
-        self._accordion.unfold(step)
+        self._accordion.follow_job(step)
         if isinstance(request, Pause):
             step.show_progress(request.fraction, request.message)
             self.jobs.defer(lambda: self._resume(step, job, partial(next, job)))
