@@ -4,6 +4,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from slicer.i18n import tr as _
+
 # In a checkout the package lies one level up; in a built extension it is beside this file.
 _checkout = Path(__file__).resolve().parents[1]
 if (_checkout / "anatomyrt").is_dir() and str(_checkout) not in sys.path:
@@ -24,11 +26,12 @@ def __getattr__(name: str) -> Any:
 
 
 class MotionTracking(PanelModule):
-    title = "Motion Tracking"
-    help_text = (
+    title = _("Motion Tracking")
+    help_text = _(
         "From a 4DCT, compares ITV, mid-position and gating, or learns to track the tumour and "
         "lungs from the skin. Choose a <b>Task</b>, and press <b>Load sample</b> to see it work."
     )
+    guide, sample = "motion-model", _("Synthetic breathing thorax")
     layout = LAYOUT
 
 

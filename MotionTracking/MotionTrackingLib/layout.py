@@ -1,4 +1,4 @@
-"""Three slices above; the 3D view and two plots below."""
+"""Coronal and sagittal slices and the 3D view above; the axial slice and a plot below."""
 
 from anatomyrt.slicer_support.layouts import (
     ViewLayout,
@@ -12,11 +12,7 @@ from anatomyrt.slicer_support.layouts import (
 LAYOUT = ViewLayout(
     7610,
     column(
-        row(
-            slice_view("Red", "Axial"),
-            slice_view("Green", "Coronal"),
-            slice_view("Yellow", "Sagittal"),
-        ),
-        row(three_d_view(), column(plot_view(1), plot_view(2))),
+        row(slice_view("Green", "Coronal"), slice_view("Yellow", "Sagittal"), three_d_view()),
+        row(slice_view("Red", "Axial"), plot_view()),
     ),
 )

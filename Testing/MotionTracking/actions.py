@@ -4,10 +4,13 @@ import numpy as np
 import slicer
 
 from anatomyrt.geometry.grid import Grid, Volume
+from anatomyrt.phantoms.thorax import Thorax
 from anatomyrt.slicer_support.scene import volumes
 
 YELLOW = (255, 235, 26)
-TRACK, MANAGE = "Track the tumour from the skin", "Manage motion: ITV, mid-position or gating"
+PHANTOM = Thorax.cycle(1)
+MANAGE = "Choose a motion strategy for planning"
+BUILD, TREAT = "Build and review a tracking model", "Track on the treatment day"
 
 
 class Clock:
@@ -22,6 +25,7 @@ class Clock:
 def start_live(host):
     """Press Start, and wait for the worker. Returns the session."""
     live = host.application.selected.panel.steps["live"]
+    host.enter("task", TREAT)
     host.click("start")
     host.wait_until(lambda: live.session or live.error)
     assert not live.error
@@ -56,3 +60,20 @@ def dose_round(centre_lps, radius_mm=22):
 
 def centre_lps(model):
     return slicer.util.arrayFromModelPoints(model).mean(axis=0) * [-1, -1, 1]
+
+
+def true_centre(percent):
+    return PHANTOM.tumour_centre(PHANTOM.time_of(percent))
+
+
+def decisions(host):
+    return {(row["Structure"], row["Phase"]): row["Decision"] for row in host.rows("scores")}
+
+
+def shown_chart(host):
+    return host.scene.GetSingletonNode("PlotView1", "vtkMRMLPlotViewNode").GetPlotChartNode()
+
+
+def legend(chart):
+    series = map(chart.GetNthPlotSeriesNode, range(chart.GetNumberOfPlotSeriesNodes()))
+    return [each.GetName() for each in series if each.GetName()]

@@ -16,13 +16,11 @@ from anatomyrt.geometry.structure import Structure
 from anatomyrt.io.cases import read_case
 from anatomyrt.io.dicom.export import write_fourdct_dicom
 from anatomyrt.io.images import write_segmentation, write_sequence, write_volume
-from anatomyrt.phantoms.thorax import Thorax
 from anatomyrt.reports.plots import COLOURS
 from anatomyrt.slicer_support.scene import sequences, views, volumes
 from Testing.host.checks import RED, errors, pixels_of
-from Testing.MotionTracking.actions import centre_lps
+from Testing.MotionTracking.actions import PHANTOM, centre_lps
 
-PHANTOM = Thorax.cycle(1)
 PERCENTS = [0, 20, 40, 60, 80]
 
 

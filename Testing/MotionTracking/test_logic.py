@@ -13,14 +13,12 @@ from anatomyrt.geometry.grid import Volume
 from anatomyrt.io.cases import read_case
 from anatomyrt.io.dicom.export import write_fourdct_dicom
 from anatomyrt.io.images import write_volume
-from anatomyrt.phantoms.thorax import Thorax
 from anatomyrt.slicer_support import fingerprints, view_guard
 from anatomyrt.slicer_support.scene import sequences, space, volumes
 from anatomyrt.workflows.motion.phantom import thorax_phantom
 from Testing.host.checks import errors, pixels_of
-from Testing.MotionTracking.actions import YELLOW, centre_lps
+from Testing.MotionTracking.actions import PHANTOM, YELLOW, centre_lps
 
-PHANTOM = Thorax.cycle(1)
 OLD_SCENE = Path(__file__).with_name("scene-0.1.0.json")
 """The parameter node of a scene that release 0.1.0 made from a phantom, and the tables it showed.
 
@@ -64,6 +62,7 @@ def test_the_whole_job_runs_with_no_widget_and_a_panel_then_shows_it(host, logic
         "build",
         "review",
         "export",
+        "recording",
     ]
     assert "synthetic" in host.widget("load_case").text
     assert len(host.rows("scores")) == len(logic.scores()) == 15
@@ -105,6 +104,7 @@ def test_motion_is_managed_with_no_model_and_an_artefact_is_a_click_away(host, l
     assert host.widget("strategies_random_mm").text == "3, 3, 4"
     assert host.widget("strategies_alarm").text.startswith("Sorting artefact at the level of GTV")
     assert host.widget("check_section").text == "2. Check the scan  (failed)"
+    host.assert_fits()
     host.click_row("check_artefacts", 0)
     row, red = (
         host.rows("check_artefacts")[0],
@@ -146,11 +146,11 @@ def test_steps_out_of_order_are_refused(logic):
     with pytest.raises(InputError, match="Choose a 4DCT"):
         logic.load()
     for action in (logic.build, logic.validate, logic.export, logic.compare, logic.export_decision):
-        with pytest.raises(InputError, match=r"Do step \d"):
+        with pytest.raises(InputError, match=r"Do (step \d|“)"):
             action()
     with pytest.raises(InputError, match="validate first"):
         logic.accept("GTV", 0)
-    with pytest.raises(InputError, match="Build the model"):
+    with pytest.raises(InputError, match="build a model"):
         logic.track()
     assert logic.model() is None
 

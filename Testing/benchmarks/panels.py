@@ -74,7 +74,7 @@ def longest_pause(host, button):
 
 def _live(host, phantom):
     from anatomyrt.slicer_support.scene import models
-    from Testing.MotionTracking.actions import Clock, start_live
+    from Testing.MotionTracking.actions import TREAT, Clock, start_live
 
     camera, clock = host.scene.AddNewNodeByClass(models.MODEL), Clock()
 
@@ -91,6 +91,7 @@ def _live(host, phantom):
             time.sleep(0.001)
             host.settle()
 
+    host.enter("task", TREAT)
     host.enter("live_source", "Model node (a camera)")
     host.enter("skin_node", camera)
     with patch("MotionTrackingLib.gui.feeds.clock", clock):

@@ -1,53 +1,57 @@
-"""Step 2: choose the contours, build the model, and correct contours in Segment Editor."""
+"""Choose the contours, build the model, and correct contours in Segment Editor."""
 
 from collections import Counter
+
+from slicer.i18n import tr as _
 
 from anatomyrt.motion.model import source_label
 from anatomyrt.motion.results import BuildResult, StructureMotion, split_notes
 from anatomyrt.slicer_support.gui.form import Form
 from MotionTrackingLib.gui.contour_step import ContourStep
 from MotionTrackingLib.logic.model import ModelStage
-from MotionTrackingLib.logic.settings import CONTOURS, TRACK, MotionSettings
+from MotionTrackingLib.logic.settings import CONTOURS, LOOP, MotionSettings
 
 COLUMNS = (
-    "Structure",
-    "Volume\n(cc)",
-    "LR\n(mm)",
-    "AP\n(mm)",
-    "SI\n(mm)",
-    "Hysteresis\n(mm)",
-    "Contours",
+    _("Structure"),
+    _("Volume\n(cc)"),
+    _("LR\n(mm)"),
+    _("AP\n(mm)"),
+    _("SI\n(mm)"),
+    _("Hysteresis\n(mm)"),
+    _("Contours"),
 )
 
 
 class BuildStep(ContourStep[ModelStage]):
-    task = TRACK
     main_button = "build_model"
 
     def build(self, form: Form) -> None:
         self.add_contour_inputs(form)
-        tip = "Find the skin and lungs, propagate the contours to every phase, and fit the model."
-        form.row(form.button("build_model", "Build model", tip, self.logic.build.job))
+        tip = _(
+            "Find the skin and lungs, propagate the contours to every phase, and fit the model."
+        )
+        self.add_actions(
+            form, form.button("build_model", _("Build model"), tip, self.logic.build.job)
+        )
         self._alarm = form.note("build_alarm")
-        tip = "Each centre's range of motion over the breath. Click a row to look at it."
-        self._table = form.table("motion", COLUMNS, tip, max_rows=5)
+        tip = _("Each centre's range of motion over the breath. Click a row to look at it.")
+        self._table = form.table("motion", COLUMNS, tip, max_rows=4)
         self._table.on_select(self._look_at_row)
         self._target, self._notes = form.note("build_target"), form.note("build_notes")
-        self.add_corrections(form)
-        self._add_advanced(form.folded("Advanced"))
+        self._add_advanced(form.folded(_("Advanced"), key="advanced"))
 
     def _add_advanced(self, form: Form) -> None:
         self.add_answers(form)
-        tip = "Points to follow: a table of phase, point, x_mm, y_mm and z_mm, in LPS."
-        form.path(MotionSettings.points, "Points", tip, ["Tables (*.csv)"])
-        form.number(MotionSettings.vertices, "Vertices", "On each surface.", (300, 15000))
-        tip = "Register the phases even when every contour is drawn. Slower."
-        form.check(MotionSettings.interior, "Learn the motion inside the lungs", tip)
+        tip = _("Points to follow: a table of phase, point, x_mm, y_mm and z_mm, in LPS.")
+        form.path(MotionSettings.points, _("Points"), tip, [_("Tables") + " (*.csv)"])
+        form.number(MotionSettings.vertices, _("Vertices"), _("On each surface."), (300, 15000))
+        tip = _("Register the phases even when every contour is drawn. Slower.")
+        form.check(MotionSettings.interior, _("Learn the motion inside the lungs"), tip)
 
     def refresh(self) -> None:
         super().refresh()
         stage, motion, chosen = self.stage, self.stage.motion, self.logic.settings.structure
-        self.buttons["build_model"].text = "Rebuild what changed" if stage.stale else "Build model"
+        self.buttons["build_model"].text = _("Rebuild") if stage.stale else _("Build model")
         self._table.show([_cells(name, each) for name, each in motion.items()])
         self._table.highlight(list(motion).index(chosen) if chosen in motion else None)
         self._target.show(*_describe_targets(stage.result.summary) if stage.result else ("",))
@@ -58,16 +62,19 @@ class BuildStep(ContourStep[ModelStage]):
         self._notes.show("\n".join(rest), "warn")
 
     def _look_at_row(self, row: int) -> None:
-        self.attempt(lambda: self.logic.view.centre(CONTOURS, list(self.stage.motion)[row]))
+        mode = LOOP if self.logic.settings.mode == LOOP else CONTOURS
+        self.attempt(lambda: self.logic.view.centre(mode, list(self.stage.motion)[row]))
 
 
 def _describe_targets(summary: BuildResult) -> tuple[str, str]:
-    itv = f" An ITV is made for {', '.join(summary.targets)}." if summary.targets else ""
+    targets = ", ".join(summary.targets)
+    itv = targets and " " + _("An ITV is made for {names}.").format(names=targets)
     if summary.target:
-        return f"The gate follows {summary.target}.{itv}", ""
-    if candidates := " or ".join(summary.target_candidates):
-        return f"Should the gate follow {candidates}? Say under Targets.{itv}", "warn"
-    return "No target was found: give its contour, name it under Targets, or draw it.", "warn"
+        return _("The gate follows {name}.").format(name=summary.target) + itv, ""
+    if candidates := _(" or ").join(summary.target_candidates):
+        question = _("Should the gate follow {names}? Say under Targets.")
+        return question.format(names=candidates) + itv, "warn"
+    return _("No target was found: give its contour, name it under Targets, or draw it."), "warn"
 
 
 def _cells(name: str, motion: StructureMotion) -> list[str]:

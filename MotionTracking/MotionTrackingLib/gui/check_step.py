@@ -1,4 +1,8 @@
-"""Managing motion, step 2: choose the contours and the trace, and check the scan."""
+"""Choose the contours and the breathing trace, and check the scan."""
+
+from typing import ClassVar
+
+from slicer.i18n import tr as _
 
 from anatomyrt.motion.management.results import ScanCheck
 from anatomyrt.motion.results import Artefact, split_notes
@@ -6,34 +10,54 @@ from anatomyrt.motion.validation.results import PASSED
 from anatomyrt.slicer_support.gui.form import Form
 from anatomyrt.slicer_support.gui.table import VERDICT_TINTS
 from MotionTrackingLib.gui.contour_step import ContourStep
+from MotionTrackingLib.gui.motion_step import VERDICTS
 from MotionTrackingLib.logic.check import CheckStage
-from MotionTrackingLib.logic.settings import MANAGE, MotionSettings
+from MotionTrackingLib.logic.settings import TEXTS, MotionSettings
 
-COLUMNS = ("Phase", "Slice", "z (mm)", "Strength", "At the level of")
+COLUMNS = (_("Phase"), _("Slice"), _("z (mm)"), _("Strength"), _("At the level of"))
 
 
 class CheckStep(ContourStep[CheckStage]):
-    task, shares_settings, main_button = MANAGE, True, "run"
+    shares_settings, main_button = True, "run"
+    controls: ClassVar = {
+        **ContourStep.controls,
+        "same_patient": _("with “This trace is this patient's” in “Check the scan”, Advanced"),
+    }
 
     def build(self, form: Form) -> None:
         self.add_contour_inputs(form)
-        tip = "Of the breathing: Varian RPM, a DICOM waveform, or a table of time_s and values."
-        form.path(MotionSettings.trace, "Trace", tip, ["Traces (*.vxp *.dcm *.csv)"])
-        tip = "Look for sorting artefacts, and judge the breathing."
-        form.row(form.button("run", "Check the scan", tip, self.logic.check.job))
+        tip = _("Optional: Varian RPM, a DICOM waveform, or a table of time_s and values.")
+        files = [_("Traces") + " (*.vxp *.dcm *.csv)"]
+        form.path(MotionSettings.trace, _("Breathing trace"), tip, files)
+        tip = _("Look for sorting artefacts, and judge the breathing.")
+        self.add_actions(form, form.button("run", _("Check the scan"), tip, self.logic.check.job))
         self._verdict = form.note("verdict")
-        tip = "Each seam between two slices. Click a row to go to its phase and slice."
-        self._table = form.table("artefacts", COLUMNS, tip, max_rows=4)
+        tip = _("Each seam between two slices. Click a row to go to its phase and slice.")
+        self._table = form.table("artefacts", COLUMNS, tip, max_rows=3)
         self._table.on_select(self._go_to)
         self._table.widget.connect("cellClicked(int,int)", lambda row, column: self._go_to(row))
         self._notes = form.note("notes")
-        self.add_corrections(form)
-        advanced = form.folded("Advanced")
-        tip = "When the scan began and ended, in seconds from the start of the trace."
-        advanced.text(MotionSettings.scanned_s, "Scanned (s)", tip, "As the file marks it")
-        tip = "Which way the file's signal goes on breathing in. The plot must show inhale as up."
-        advanced.choice(MotionSettings.inhale, "Inhale goes", tip)
-        self.add_answers(advanced)
+        self._add_advanced(form.folded(_("Advanced"), key="advanced"))
+
+    def _add_advanced(self, form: Form) -> None:
+        tip = _("When the scan began and ended, in seconds from the start of the trace.")
+        form.text(MotionSettings.scanned_s, _("Scanned (s)"), tip, _("As the file marks it"))
+        tip = _(
+            "Which way the file's signal goes on breathing in. The plot must show inhale as up."
+        )
+        form.choice(MotionSettings.inhale, _("Inhale goes"), tip, texts=TEXTS)
+        text = _("This trace is this patient's")
+        tip = _(
+            "For a trace whose Patient ID differs, once you have checked. It holds for this file."
+        )
+        form.row(form.button("confirm_trace", text, tip, self.stage.confirm_trace))
+        self.add_answers(form)
+
+    def blocker(self, button: str) -> str:
+        if button != "confirm_trace":
+            return super().blocker(button)
+        is_open = self.logic.settings.trace and not self.stage.is_trace_confirmed
+        return "" if is_open else _("There is no trace to confirm.")
 
     def refresh(self) -> None:
         super().refresh()
@@ -49,21 +73,29 @@ class CheckStep(ContourStep[CheckStage]):
         self._verdict.show("\n".join([*first, *_verdicts(result)]), tint)
         self._notes.show("\n".join(rest), "warn")
         if self.stage.done and result.verdict != PASSED:  # A tick would read as a pass.
-            self.section.text = f"{self.number}. {self.stage.title}  ({result.verdict})"
+            title = f"{self.stage.number}. {self.stage.title}"
+            self.section.text = f"{title}  ({VERDICTS[result.verdict]})"
 
     def _go_to(self, row: int) -> None:
         self.attempt(lambda: self.logic.view.show_artefact(self.stage.current.artefacts[row]))
 
 
 def _verdicts(result: ScanCheck) -> list[str]:
-    sorting = f"Sorting: {result.sorting}."
+    sorting = _("Sorting: {verdict}.").format(verdict=VERDICTS[result.sorting])
     if not (breathing := result.breathing):
-        return [f"{sorting} Breathing: not judged, as there is no trace."]
+        return [sorting + " " + _("Breathing: not judged, as there is no trace.")]
+    judged = _("Regular breathing: {regular}. Typical scanned breath: {typical}.").format(
+        regular=VERDICTS[breathing.regular], typical=VERDICTS[breathing.typical]
+    )
+    measured = _("{count} breaths of {period:.1f} s ± {spread:.0%}; depth varies by {depth:.0%}.")
     return [
-        f"{sorting} Regular breathing: {breathing.regular}. "
-        f"Typical scanned breath: {breathing.typical}.",
-        f"{breathing.breaths} breaths of {breathing.period_s:.1f} s ± {breathing.period_cv:.0%}; "
-        f"their depth varies by {breathing.depth_cv:.0%}.",
+        f"{sorting} {judged}",
+        measured.format(
+            count=breathing.breaths,
+            period=breathing.period_s,
+            spread=breathing.period_cv,
+            depth=breathing.depth_cv,
+        ),
     ]
 
 

@@ -1,56 +1,67 @@
-"""What each task's step 2 has: choosing the contours, and correcting them in Segment Editor."""
+"""What checking a scan and building a model share: choosing the contours, and correcting them."""
+
+from slicer.i18n import tr as _
 
 from anatomyrt.motion.model import SKIN
 from anatomyrt.slicer_support import desktop
 from anatomyrt.slicer_support.gui.form import Form
+from anatomyrt.slicer_support.gui.widgets import Widget
 from anatomyrt.slicer_support.logic.jobs import Job
 from anatomyrt.slicer_support.scene import segmentations, sequences
 from MotionTrackingLib.gui.motion_step import CONTOUR_FILES, MotionStep, S
-from MotionTrackingLib.logic.settings import FILE, FOLDER, SCENE, MotionSettings
+from MotionTrackingLib.logic.settings import FILE, FOLDER, SCENE, TEXTS, MotionSettings
 
 
 class ContourStep(MotionStep[S]):
     def add_contour_inputs(self, form: Form) -> None:
         source = MotionSettings.contours_source
-        tip = "The tumour on one phase is enough. The skin and lungs are found automatically."
-        form.choice(source, "Contours", tip)
-        tip = "An RT Structure Set, a Slicer segmentation or a mask."
-        form.when(source, FILE).path(MotionSettings.contours_file, "File", tip, CONTOUR_FILES)
-        tip = "A folder of structure sets, segmentations or masks."
-        form.when(source, FOLDER).path(MotionSettings.contours_folder, "Folder", tip)
-        tip, classes = "Every segment is followed through the breath.", [segmentations.SEGMENTATION]
-        form.when(source, SCENE).node(MotionSettings.contours_node, "Segmentation", tip, classes)
-        tip = "The phase that these contours were drawn on, where their files do not say."
+        tip = _("The tumour on one phase is enough. The skin and lungs are found automatically.")
+        form.choice(source, _("Contours"), tip, texts=TEXTS)
+        tip = _("An RT Structure Set, a Slicer segmentation or a mask.")
+        form.when(source, FILE).path(MotionSettings.contours_file, _("File"), tip, CONTOUR_FILES)
+        tip = _("A folder of structure sets, segmentations or masks.")
+        form.when(source, FOLDER).path(MotionSettings.contours_folder, _("Folder"), tip)
+        tip = _("Every segment is followed through the breath.")
+        form.when(source, SCENE).node(
+            MotionSettings.contours_node, _("Segmentation"), tip, [segmentations.SEGMENTATION]
+        )
+        tip = _("The phase that these contours were drawn on, where their files do not say.")
         phases = self.logic.modelling.contours.phase_options
-        form.choice(MotionSettings.contours_phase, "Drawn on", tip, phases)
-        tip = "Names, with semicolons between. Each gets an ITV, and the gate follows the first."
-        form.text(MotionSettings.targets, "Targets", tip, "By ROI type, then by name")
+        form.choice(MotionSettings.contours_phase, _("Drawn on"), tip, phases, texts=TEXTS)
+        tip = _("Names, with semicolons between. Each gets an ITV, and the gate follows the first.")
+        form.text(MotionSettings.targets, _("Targets"), tip, _("Each GTV and CTV"))
 
-    def add_corrections(self, form: Form) -> None:
-        edit = "Correct a contour on the phase shown, or add a segment to draw a new structure."
-        undo = "Go back to the uncorrected contours on the phase shown."
+    def add_actions(self, form: Form, main_button: Widget) -> None:
+        edit = _("In Segment Editor, correct a contour on the phase shown, or draw a new one.")
+        undo = _("Go back to the uncorrected contours on the phase shown.")
         form.row(
-            form.button("correct", "Edit this phase in Segment Editor", edit, self._correct),
-            form.button("uncorrect", "Undo its corrections", undo, self._uncorrect),
+            main_button,
+            form.button("correct", _("Edit this phase"), edit, self._correct),
+            form.button("uncorrect", _("Undo its edits"), undo, self._uncorrect),
         )
         self._corrected = form.note("corrected")
 
     def add_answers(self, form: Form) -> None:
-        text = "Same patient, though the contours' id differs"
-        form.check(MotionSettings.same_patient, text, "Only once you have checked that they are.")
-        tip = "Keep that phase though the files or the images suggest another. Not for an average."
-        form.check(MotionSettings.insist_on_phase, "Trust “Drawn on” over the files", tip)
-        tip = "How the patient lay. It decides which side of the skin a camera would see."
-        form.choice(MotionSettings.position, "Patient position", tip)
+        text = _("Same patient, though the contours' id differs")
+        form.check(
+            MotionSettings.same_patient, text, _("Only once you have checked that they are.")
+        )
+        tip = _("Keep that phase though the files or images suggest another. Not for an average.")
+        form.check(MotionSettings.insist_on_phase, _("Trust “Drawn on” over the files"), tip)
+        tip = _("How the patient lay. It decides which side of the skin a camera would see.")
+        form.choice(MotionSettings.position, _("Patient position"), tip, texts=TEXTS)
 
     def blocker(self, button: str) -> str:
         if button == "uncorrect":
-            return "" if self._changed() else "Nothing is corrected."
+            return "" if self._changed() else _("Nothing is corrected.")
         return self.logic.modelling.missing() if button == "correct" else self.stage.missing()
 
     def refresh(self) -> None:
-        changed = [f"{', '.join(n)} on {p:g}%" for p, n in self._changed().items()]
-        self._corrected.show(f"Corrected by you: {'; '.join(changed)}." if changed else "")
+        changed = "; ".join(
+            _("{names} on {phase:g}%").format(names=", ".join(names), phase=percent)
+            for percent, names in self._changed().items()
+        )
+        self._corrected.show(changed and _("Corrected by you: {list}.").format(list=changed))
 
     def _changed(self) -> dict[float, dict[str, str]]:
         return self.logic.modelling.corrections.changed()
@@ -64,11 +75,14 @@ class ContourStep(MotionStep[S]):
             desktop.open_segment_editor(node, scan.ct, self.logic.settings.structure or SKIN)
             self.logic.view.layout.show()  # The user's own may have no slices to paint in.
         else:
-            self.stage.message = "Segment Editor was not opened, as you had left: press Edit again."
+            self.stage.message = _(
+                "Segment Editor was not opened, as you had left: press Edit again."
+            )
 
     def _uncorrect(self) -> None:
         percent = sequences.selected_phase(self.logic.scan.browser)
         if percent in self._changed():
             self.logic.undo_corrections(percent)
         else:
-            self.stage.message = f"Nothing is corrected on {percent:g}%: move to that phase."
+            text = _("Nothing is corrected on {phase:g}%: move to that phase.")
+            self.stage.message = text.format(phase=percent)

@@ -1,4 +1,4 @@
-"""A running tracker: its contours in the views, its signal in the plots, and its gate."""
+"""A running tracker: its contours in the views, its signal in the plot, and its gate."""
 
 from collections import deque
 from pathlib import Path
@@ -10,17 +10,16 @@ from anatomyrt.motion.estimate import Estimate
 from anatomyrt.motion.model import MotionModel
 from anatomyrt.motion.tracker import LATE, STARTING
 from anatomyrt.slicer_support.result_nodes import ResultNodes
-from anatomyrt.slicer_support.scene import colours, models, plots
+from anatomyrt.slicer_support.scene import colours, models
 from anatomyrt.workflows.motion.live import LiveGate, LiveStatus, read_answer, send_frame
 from MotionTrackingLib.gui.feeds import NodeFeed, RecordingFeed
+from MotionTrackingLib.logic import charts
 from MotionTrackingLib.logic.anatomy_nodes import ORGAN_OPACITY, SKIN_COLOUR, TRACKED_COLOUR
-from MotionTrackingLib.logic.charts import DIRECTIONS, GREY, leave_room_for_legend
 from MotionTrackingLib.logic.live_outputs import LiveOutputs
-from MotionTrackingLib.logic.tracking import CAMERA, SIGNAL, UNCERTAINTY
+from MotionTrackingLib.logic.tracking import CAMERA
 
 HISTORY_S, REPLOT_S = 20.0, 0.2  # About five breaths; redrawing plots costs more than tracking.
 STOPPED = "stopped"
-OPEN_COLOUR = (0.1, 0.7, 0.2)
 
 
 class LiveSession:
@@ -122,27 +121,5 @@ class LiveSession:
             self._plot()
 
     def _plot(self) -> None:
-        times, offsets, uncertainties, opened = np.reshape(self._history, (-1, 4)).T
-        end = max(times.max(initial=0), times[0] + HISTORY_S if len(times) else HISTORY_S)
-        start, radius, limit = end - HISTORY_S, self._gate.radius_mm, self._gate.uncertainty_mm
-        edges = [start, end, np.nan, start, end], [radius, radius, np.nan, -radius, -radius]
-        signal = [
-            plots.PlotSeries("Gate window", *edges, GREY, "Dash", width=1),
-            plots.PlotSeries(self.target, times, offsets, colours.distinct(1)),
-            plots.PlotSeries(
-                "Gate open", times, np.where(opened, offsets, np.nan), OPEN_COLOUR, width=5
-            ),
-        ]
-        uncertainty = [
-            plots.PlotSeries(
-                "Gate closes above", [start, end], [limit, limit], GREY, "Dash", width=1
-            ),
-            plots.PlotSeries("95% radius", times, uncertainties, colours.distinct(1)),
-        ]
-        axis = f"{DIRECTIONS[self._axis]} (mm)"
-        for title, y_title, series in [
-            (SIGNAL, axis, signal),
-            (UNCERTAINTY, "Uncertainty (mm)", uncertainty),
-        ]:
-            chart = plots.chart(self._results, title, "Time (s)", y_title, series)
-            leave_room_for_legend(chart, start, end)
+        history = np.reshape(self._history, (-1, 4))
+        charts.live_signal(self._results, self._gate, self._axis, history, HISTORY_S)

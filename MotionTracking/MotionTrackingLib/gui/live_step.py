@@ -1,4 +1,4 @@
-"""Step 5: track a camera's model node as it changes, or replay a recording."""
+"""Track a camera's model node as it changes, or replay a recording."""
 
 import math
 import tempfile
@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import qt
+from slicer.i18n import tr as _
 
 from anatomyrt.errors import InputError, Problem
 from anatomyrt.io.recordings.frames import list_frames
@@ -23,10 +24,15 @@ from anatomyrt.slicer_support.scene import models
 from anatomyrt.workflows.motion.live import LiveGate, LiveStatus, track_live
 from MotionTrackingLib.gui.feeds import NodeFeed, RecordingFeed
 from MotionTrackingLib.gui.live_session import LiveSession
-from MotionTrackingLib.gui.motion_step import CONTOUR_FILES, MotionStep
+from MotionTrackingLib.gui.motion_step import MotionStep
 from MotionTrackingLib.logic.live_outputs import LiveOutputs
-from MotionTrackingLib.logic.settings import CAMERA_NODE, RECORDING, TRACK, MotionSettings
-from MotionTrackingLib.logic.tracking import FrameCount, SessionRecord, TrackingStage
+from MotionTrackingLib.logic.settings import CAMERA_NODE, RECORDING, TEXTS, MotionSettings
+from MotionTrackingLib.logic.tracking import (
+    FrameCount,
+    SessionRecord,
+    TrackingStage,
+    describe_count,
+)
 
 TICK_MS = 15  # More often than a 60 Hz camera's frames.
 DURING_SESSION = ("capture_reference", "xray_now", "add_xray")
@@ -35,11 +41,9 @@ DURING_SESSION = ("capture_reference", "xray_now", "add_xray")
 class LiveStep(MotionStep[TrackingStage]):
     """A live session needs the application's event loop, so it is the panel that runs it."""
 
-    task = TRACK
     main_button, free_buttons = "start", ("stop", *DURING_SESSION)
     controls: ClassVar = {
         "target": MotionSettings.live_target,
-        "structures": MotionSettings.day_contours,
         "transform": MotionSettings.camera,
     }
 
@@ -50,83 +54,83 @@ class LiveStep(MotionStep[TrackingStage]):
         self._timer = qt.QTimer()
         self._timer.connect("timeout()", lambda: self.tick())
         self.stage.stop_live = self.reset
-        self._inputs = inputs = form.group("live_settings")
-        source = MotionSettings.live_source
-        inputs.choice(source, "Skin from", "Where frames come from.")
-        tip = "Point clouds or meshes, with times.csv. They are played at their own pace."
-        inputs.when(source, RECORDING).path(MotionSettings.frames, "Folder", tip)
-        tip = "A model that a camera keeps updating, as through OpenIGTLink. Its transform counts."
-        inputs.when(source, CAMERA_NODE).node(
-            MotionSettings.skin_node, "Model", tip, [models.MODEL]
-        )
-        tip = "The position is forecast this far ahead."
-        inputs.number(MotionSettings.latency_ms, "Latency", tip, (0, 1000), "ms")
-        tip = "The gate opens while the tumour is this close to its position at the gate's phase."
-        inputs.number(MotionSettings.gate_radius_mm, "Gate radius", tip, (0.5, 30), "mm", 1)
-        tip = "In percent: the gate is centred where the 4DCT has the tumour at this phase."
-        inputs.text(MotionSettings.gate_percent, "Gate phase", tip, "End-exhale")
-        tip = "Track every frame, with its last replay's reference and X-rays, and write a report."
+        self._inputs = form.group("live_settings")
+        self._add_inputs(self._inputs)
         form.row(
-            form.button("start", "Start", "Begin tracking.", self._start),
-            form.button("stop", "Stop", "End tracking.", self._stop),
-            form.button("export_recording", "Export recording", tip, self.logic.track.job),
+            form.button("start", _("Start"), _("Begin tracking."), self._start),
+            form.button("stop", _("Stop"), _("End tracking."), self._stop),
         )
         self._running = form.group("live_controls")
-        self._build_running(self._running)
+        self._add_session_controls(self._running)
         # Below the buttons, which would otherwise move as these lines come and go.
         self._gate, self._position = form.note("gate"), form.note("live_position")
         self._xray, self._reference = form.note("live_xray"), form.note("live_reference")
         self._more = form.group("live_more")
-        self._build_advanced(self._more.folded("Advanced"))
+        self._add_advanced(self._more.folded(_("Advanced"), key="advanced"))
 
-    def _build_running(self, form: Form) -> None:
-        tip = (
+    def _add_inputs(self, form: Form) -> None:
+        source = MotionSettings.live_source
+        form.choice(source, _("Skin from"), _("Where frames come from."), texts=TEXTS)
+        tip = _("Point clouds or meshes, with times.csv. They are played at their own pace.")
+        form.when(source, RECORDING).path(MotionSettings.frames, _("Folder"), tip)
+        tip = _(
+            "A model that a camera keeps updating, as through OpenIGTLink. Its transform counts."
+        )
+        form.when(source, CAMERA_NODE).node(
+            MotionSettings.skin_node, _("Surface"), tip, [models.MODEL]
+        )
+        tip = _("The position is forecast this far ahead.")
+        form.number(MotionSettings.latency_ms, _("Latency"), tip, (0, 1000), "ms")
+        tip = _(
+            "The gate opens while the tumour is this close to its position at the gate's phase."
+        )
+        form.number(MotionSettings.gate_radius_mm, _("Gate radius"), tip, (0.5, 30), "mm", 1)
+        tip = _("In percent: the gate is centred where the 4DCT has the tumour at this phase.")
+        form.text(MotionSettings.gate_percent, _("Gate phase"), tip, _("End-exhale"))
+
+    def _add_session_controls(self, form: Form) -> None:
+        tip = _(
             "Press when imaging shows the tumour in its planned place. The next breaths become the "
             "reference and, with no camera transform, set the camera up."
         )
-        form.row(form.button("capture_reference", "Capture reference", tip, self._capture))
-        tip = "The time on the plot's axis, then the tumour's centre in the 4DCT's LPS millimetres."
-        form.text(MotionSettings.xray, "X-ray", tip, "time (s), x, y, z (LPS mm)")
-        tip = "Press as the X-ray is taken, to fill in its time."
+        form.row(form.button("capture_reference", _("Capture reference"), tip, self._capture))
+        tip = _("The time on the plot's axis, then the tumour's centre in the 4DCT's coordinates.")
+        form.text(MotionSettings.xray, _("X-ray"), tip, _("time (s), x, y, z (LPS mm)"))
+        now = _("Press as the X-ray is taken, to fill in its time.")
+        add = _("Check it against the estimate.")
         form.row(
-            form.button("xray_now", "X-ray taken now", tip, self._note_xray_time),
-            form.button("add_xray", "Add X-ray", "Check it against the estimate.", self._add_xray),
+            form.button("xray_now", _("X-ray taken now"), now, self._note_xray_time),
+            form.button("add_xray", _("Add X-ray"), add, self._add_xray),
         )
 
-    def _build_advanced(self, form: Form) -> None:
-        tip = "A saved or adapted model. Left empty, the model of step 2 is used."
-        form.path(MotionSettings.model_file, "Model file", tip, ["Motion models (*.model)"])
-        tip = "A structure or point of the model."
-        form.text(MotionSettings.live_target, "Gate on", tip, "The model's target")
-        tip = "The gate stays closed while the 95% radius reaches further beyond its window."
-        form.number(MotionSettings.gate_margin_mm, "Gate margin", tip, (0.5, 30), "mm", 1)
-        tip = "From the camera into the 4DCT's LPS: a 4 × 4 table, or a transform file. Optional."
-        files = ["Transforms (*.txt *.csv *.tfm *.h5)"]
-        form.path(MotionSettings.camera, "Camera transform", tip, files)
-        tip = "Export the camera's pose as the last reference found it (see step 4)."
-        form.row(form.button("save_camera", "Save found transform", tip, self.stage.save_camera))
-        tip = "A folder with today's CT or 4DCT, to adapt the model to."
-        form.path(MotionSettings.day, "Today's CT", tip)
-        form.path(MotionSettings.day_contours, "Today's contours", "Optional.", CONTOUR_FILES)
-        tip = "Fit the model to today's anatomy, and track with the result."
-        form.row(form.button("adapt", "Adapt to today's CT", tip, self.logic.adapt.job))
+    def _add_advanced(self, form: Form) -> None:
+        tip = _("A structure or point of the model.")
+        form.text(MotionSettings.live_target, _("Gate on"), tip, _("The model's target"))
+        tip = _("The gate stays closed while the 95% radius reaches further beyond its window.")
+        form.number(MotionSettings.gate_margin_mm, _("Gate margin"), tip, (0.5, 30), "mm", 1)
+        tip = _(
+            "From the camera into the 4DCT's LPS: a 4 × 4 table, or a transform file. Optional."
+        )
+        files = [_("Transforms") + " (*.txt *.csv *.tfm *.h5)"]
+        form.path(MotionSettings.camera, _("Camera transform"), tip, files)
+        tip = _("Export the camera's pose as the last reference found it.")
+        form.row(
+            form.button(
+                "save_camera", _("Save found transform"), tip, self.logic.recording.save_camera
+            )
+        )
 
     def blocker(self, button: str) -> str:
-        settings = self.logic.settings
         if button == "stop":
-            return "" if self._exchange else "Not running."
+            return "" if self._exchange else _("Not running.")
         if button in DURING_SESSION:
-            return "" if self.session else "Not running."
+            return "" if self.session else _("Not running.")
         if self._exchange:
-            return "Running. Stop to change the settings."
+            return _("Running. Stop to change the settings.")
         if button == "save_camera":
-            return self.stage.missing_to_save_camera()
-        if button == "adapt":
-            return self.stage.missing_to_adapt()
-        if settings.live_source == RECORDING:
-            return self.stage.missing_to_track()
-        can_start = button == "start" and settings.skin_node
-        return self.stage.missing() or ("" if can_start else "Choose the camera's model.")
+            found = self.stage.last_session.found_camera
+            return "" if found else _("Capture a reference with no camera transform first.")
+        return self.stage.missing()
 
     def refresh(self) -> None:
         if self._exchange and self._started_with != self.stage.digest():
@@ -139,6 +143,7 @@ class LiveStep(MotionStep[TrackingStage]):
     def reset(self) -> None:
         self._timer.stop()
         session, exchange, self.session, self._exchange = self.session, self._exchange, None, None
+        self.stage.is_running = False
         self._worker.cancel()
         if session:
             session.close()
@@ -160,8 +165,8 @@ class LiveStep(MotionStep[TrackingStage]):
         self._show_gate()
 
     def _start(self) -> None:
-        stage, model, open_feed = self.stage, self.stage.read_model(), self._feed()
-        path, settings = required(stage.model_path, "The model"), stage.tracker_settings
+        stage, model, open_feed = self.stage, self.logic.day.read_model(), self._feed()
+        path, settings = required(self.logic.day.model_path, _("The model")), stage.tracker_settings
         stage.discard()
         chosen = self.logic.settings
         chosen.xray = ""
@@ -171,7 +176,7 @@ class LiveStep(MotionStep[TrackingStage]):
         self._exchange = tempfile.TemporaryDirectory(
             prefix="anatomyrt-", ignore_cleanup_errors=True
         )
-        exchange = Path(self._exchange.name)
+        exchange, stage.is_running = Path(self._exchange.name), True
 
         def begin(gate: LiveGate) -> None:
             try:
@@ -201,9 +206,9 @@ class LiveStep(MotionStep[TrackingStage]):
         """The source is checked now, and its clock starts when the tracker is ready."""
         settings = self.logic.settings
         if settings.live_source == CAMERA_NODE:
-            node = required(settings.skin_node, "The camera's model")
+            node = required(settings.skin_node, _("The camera's model"))
             return lambda: NodeFeed(node, lambda: self.tick())
-        frames = list_frames(required(settings.frames, "The folder of frames"))
+        frames = list_frames(required(settings.frames, _("The folder of frames")))
         return lambda: RecordingFeed(frames)
 
     def _stop(self) -> None:
@@ -221,14 +226,14 @@ class LiveStep(MotionStep[TrackingStage]):
             self.stage.keep_session(record)
 
     def _capture(self) -> None:
-        required(self.session, "The session").capture_reference()
+        required(self.session, _("The session")).capture_reference()
 
     def _note_xray_time(self) -> None:
-        now_s = required(self.session, "The session").feed.now()
+        now_s = required(self.session, _("The session")).feed.now()
         self.logic.settings.xray = f"{math.floor(100 * now_s) / 100}, "
 
     def _add_xray(self) -> None:
-        session = required(self.session, "The session")
+        session = required(self.session, _("The session"))
         session.add_xray(self.stage.typed_xray(session.feed.now()))
         self.logic.settings.xray = ""
 
@@ -236,10 +241,10 @@ class LiveStep(MotionStep[TrackingStage]):
         if status.problem:
             self._reference.show(self.worded(status.problem), "bad")
         elif advice == CAPTURE_ADVICE:
-            self._reference.show(f"Image the tumour, and {advice}.", "warn")
+            self._reference.show(_("Image the tumour, and capture a reference."), "warn")
         else:
             found = status.reference and f"{status.reference.summary} {status.camera_summary}"
-            self._reference.show((found or "No reference yet.").strip())
+            self._reference.show((found or _("No reference yet.")).strip())
         xray = status.xray
         tint = "bad" if xray and xray.alarm else "" if xray and xray.used else "warn"
         self._xray.show(xray.summary if xray else "", tint)
@@ -249,27 +254,35 @@ class LiveStep(MotionStep[TrackingStage]):
             self._xray.show("")
             self._reference.show("")
             result = self.stage.result
-            self._gate.show("Starting the tracker. Gate closed." if self._exchange else "", "muted")
-            counts = f"Tracked {result.tracked} of {result.frames} frames." if result else ""
+            starting = _("Starting the tracker. Gate closed.")
+            self._gate.show(starting if self._exchange else "", "muted")
+            counts = describe_count(result.tracked, result.frames) if result else ""
             self._position.show(counts + _duty_text(result.duty_cycle if result else None))
             return
         estimate, status = self.session.latest, self.session.status
         self._show_status(status, estimate.advice)
         position, shift = estimate.position_mm, estimate.couch_shift_mm
         if not estimate.tracking or position is None or shift is None:
-            self._gate.show(f"NOT TRACKING: {estimate.reason}. Gate closed.", "bad")
-            self._position.show("No position.")
+            text = _("NOT TRACKING: {reason}. Gate closed.")
+            self._gate.show(text.format(reason=estimate.reason), "bad")
+            self._position.show(_("No position."))
             return
-        gate = "GATE OPEN" if estimate.gate_open else f"Gate closed: {estimate.gate_reason}"
-        tint = {"": "good", XRAY_ALARM: "bad"}.get(estimate.gate_reason, "muted")
-        self._gate.show(f"Tracking. {gate}.", tint)
-        duty = _duty_text(status.duty_cycle)
-        (x, y, z), shift_mm = position, np.linalg.norm(shift)
-        self._position.show(
-            f"{self.session.target} at LPS ({x:z.1f}, {y:z.1f}, {z:z.1f}) mm, within "
-            f"{estimate.uncertainty_mm:.1f} mm. Couch shift {shift_mm:.1f} mm.{duty}"
+        gate = (
+            _("Tracking. GATE OPEN.")
+            if estimate.gate_open
+            else _("Tracking. Gate closed: {reason}.")
         )
+        tint = {"": "good", XRAY_ALARM: "bad"}.get(estimate.gate_reason, "muted")
+        self._gate.show(gate.format(reason=estimate.gate_reason), tint)
+        text = _("{name} at LPS ({place}) mm, within {radius:.1f} mm. Couch shift {shift:.1f} mm.")
+        text = text.format(
+            name=self.session.target,
+            place=", ".join(f"{mm:z.1f}" for mm in position),
+            radius=estimate.uncertainty_mm,
+            shift=np.linalg.norm(shift),
+        )
+        self._position.show(text + _duty_text(status.duty_cycle))
 
 
 def _duty_text(duty_cycle: float | None) -> str:
-    return "" if duty_cycle is None else f" Duty cycle {duty_cycle:.0%}."
+    return "" if duty_cycle is None else " " + _("Duty cycle {share:.0%}.").format(share=duty_cycle)

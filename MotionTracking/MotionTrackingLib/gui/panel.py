@@ -1,10 +1,16 @@
-"""The panel, from top to bottom. After step 1, only the chosen task's steps are shown."""
+"""The panel: a step for each stage of the Logic. Only the chosen task's steps are shown."""
 
 from anatomyrt.slicer_support.gui.panel import Panel
 from MotionTrackingLib.gui.build_step import BuildStep
 from MotionTrackingLib.gui.check_step import CheckStep
-from MotionTrackingLib.gui.decision_steps import DecisionStep, DoseStep, ImagesStep
-from MotionTrackingLib.gui.export_step import ExportStep
+from MotionTrackingLib.gui.day_step import DayStep
+from MotionTrackingLib.gui.dose_step import DoseStep
+from MotionTrackingLib.gui.export_steps import (
+    DecisionStep,
+    ImagesStep,
+    ModelExportStep,
+    RecordingStep,
+)
 from MotionTrackingLib.gui.live_step import LiveStep
 from MotionTrackingLib.gui.load_step import LoadStep
 from MotionTrackingLib.gui.review_step import ReviewStep
@@ -22,12 +28,14 @@ def create_panel() -> Panel[MotionTrackingLogic]:
             (LoadStep, logic.scan),
             (BuildStep, logic.modelling),
             (ReviewStep, logic.review),
-            (ExportStep, logic.exporting),
-            (LiveStep, logic.tracking),
+            (ModelExportStep, logic.exporting),
             (CheckStep, logic.checking),
             (StrategyStep, logic.strategies),
             (DecisionStep, logic.decision),
             (ImagesStep, logic.images),
             (DoseStep, logic.dose),
+            (DayStep, logic.day),
+            (LiveStep, logic.tracking),
+            (RecordingStep, logic.recording),
         ],
     )

@@ -1,68 +1,84 @@
-"""Step 3: validate, then accept or reject each contour, worst first."""
+"""Validate the model, and accept or reject each tracked contour by eye."""
+
+from slicer.i18n import tr as _
 
 from anatomyrt.motion.correlation import DEFAULT_VARIANT
 from anatomyrt.motion.validation.leave_one_out import NO_MOTION
-from anatomyrt.motion.validation.results import JudgedContour
-from anatomyrt.motion.validation.tolerances import DEFAULT_TOLERANCES
-from anatomyrt.motion.validation.verdicts import summarise
+from anatomyrt.motion.validation.results import PASSED, JudgedContour
 from anatomyrt.slicer_support.gui.form import Form
 from anatomyrt.slicer_support.gui.table import VERDICT_TINTS
 from anatomyrt.slicer_support.state import Decision
 from MotionTrackingLib.gui.motion_step import MotionStep
 from MotionTrackingLib.logic.review import ACCEPTED, REJECTED, ReviewStage
-from MotionTrackingLib.logic.settings import TRACK, MotionSettings
+from MotionTrackingLib.logic.settings import TRACKING, MotionSettings
 
-COLUMNS = ("Structure", "Phase", "Centre\n(mm)", "Dice", "Hausdorff\n(mm)", "Check", "Decision")
-CHECKS = {True: "pass", False: "FAIL", None: "not judged"}
-MEASURES = {
-    "centre_mm": ("centre error", "Passes up to this distance.", (0, 50), "mm", 1),
-    "dice": ("Dice", "Passes from this overlap up.", (0, 1), "", 2),
-    "hausdorff_mm": ("Hausdorff", "Passes up to this greatest surface distance.", (0, 99), "mm", 1),
-}
+COLUMNS = (
+    _("Structure"),
+    _("Phase"),
+    _("Centre\n(mm)"),
+    _("Dice"),
+    _("Hausdorff\n(mm)"),
+    _("Check"),
+    _("Decision"),
+)
+CHECKS = {True: _("pass"), False: _("FAIL"), None: _("not judged")}
+DECISIONS = {ACCEPTED: _("accepted"), REJECTED: _("rejected")}
 
 
 class ReviewStep(MotionStep[ReviewStage]):
-    task = TRACK
     main_button = "validate"
 
     def build(self, form: Form) -> None:
-        tip = "Track each phase from its skin alone, with a model built without that phase."
-        form.row(form.button("validate", "Validate", tip, self.logic.validate.job))
+        tip = _("Track each phase from its skin alone, with a model built without that phase.")
+        form.row(form.button("validate", _("Validate"), tip, self.logic.validate.job))
         self._summary = form.note("review_summary")
         self._review = review = form.group("review_controls")
-        tip = "Tumour first, worst first. Click a row for its worst spot. A accepts, R rejects."
-        self._table = review.table("scores", COLUMNS, tip, max_rows=8)
+        tip = _("Tumour first, worst first. Click a row for its worst spot. A accepts, R rejects.")
+        self._table = review.table("scores", COLUMNS, tip, max_rows=5)
         self._table.on_select(self._go_to)
         self._table.widget.connect("cellClicked(int,int)", lambda row, column: self._go_to(row))
         self._table.on_key("A", lambda: self.buttons["accept"].click())
         self._table.on_key("R", lambda: self.buttons["reject"].click())
-        review.text(MotionSettings.comment, "Comment", "Kept with your next decision.", "Optional")
-        rest = "Accept every contour that is within tolerance and not yet decided."
+        tip = _("Kept with your next decision.")
+        review.text(MotionSettings.comment, _("Comment"), tip, _("Optional"))
+        go_on = _("Then go on to the next row.")
+        rest = _("Accept every contour that is within tolerance and not yet decided.")
         review.row(
-            review.button("accept", "Accept (A)", "Then go on.", lambda: self._decide(ACCEPTED)),
-            review.button("reject", "Reject (R)", "Then go on.", lambda: self._decide(REJECTED)),
+            review.button("accept", _("Accept (A)"), go_on, lambda: self._decide(ACCEPTED)),
+            review.button("reject", _("Reject (R)"), go_on, lambda: self._decide(REJECTED)),
             review.button(
-                "accept_passing", "Accept all that pass", rest, self.logic.accept_passing
+                "accept_passing", _("Accept all that pass"), rest, self.logic.accept_passing
             ),
         )
-        limits = form.folded("Tolerances")
-        for key in DEFAULT_TOLERANCES:
-            label, tip, span, unit, decimals = MEASURES[key.removeprefix("lung_")]
-            label = f"{'Lung' if key.startswith('lung_') else 'Structure'} {label}"
-            limits.number(getattr(MotionSettings, key), label, tip, span, unit, decimals)
+        self._add_options(review.folded(_("Tolerances and research"), key="options"))
+
+    def _add_options(self, form: Form) -> None:
+        settings, centre = MotionSettings, (_("Passes up to this distance."), (0, 50), "mm", 1)
+        dice = _("Passes from this overlap up."), (0, 1), "", 2
+        surface = _("Passes up to this greatest surface distance."), (0, 99), "mm", 1
+        form.number(settings.centre_mm, _("Structure centre error"), *centre)
+        form.number(settings.dice, _("Structure Dice"), *dice)
+        form.number(settings.hausdorff_mm, _("Structure Hausdorff"), *surface)
+        form.number(settings.lung_centre_mm, _("Lung centre error"), *centre)
+        form.number(settings.lung_dice, _("Lung Dice"), *dice)
+        form.number(settings.lung_hausdorff_mm, _("Lung Hausdorff"), *surface)
+        tip = _("For research: the paper's three ways to read the skin. Tracking uses the first.")
+        box = form.check(settings.show_variants, _("Plot the three model variants"), tip)
+        box.connect("clicked()", lambda: self.attempt(lambda: self.logic.view.show(TRACKING)))
 
     def next_button(self) -> str:
         return "accept" if self.stage.done else self.main_button
 
     def blocker(self, button: str) -> str:
         if button != "validate" and not self.stage.done:
-            return "Validate first."
+            return _("Validate first.")
         if button in ("accept", "reject") and self.stage.selected is None:
-            return "Click a row to look at its worst spot, then accept or reject it."
+            return _("Click a row to see its worst spot, then accept or reject it.")
         return ""
 
     def refresh(self) -> None:
         decided = self.stage.decided()
+        self.buttons["validate"].visible = not self.stage.done or self.stage.lacks_baseline
         self._review.widget.visible = bool(decided)
         self._table.show([_cells(*each) for each in decided], [_tint(*each) for each in decided])
         self._table.highlight(self.stage.selected)
@@ -78,19 +94,21 @@ class ReviewStep(MotionStep[ReviewStage]):
             self._go_to(index + 1)
 
     def _describe_result(self) -> tuple[str, str]:
-        result, rows = self.stage.current, self.stage.rows
-        summary = summarise(rows, result.judged_targets)
-        lines, tint = [line.text for line in summary.lines], VERDICT_TINTS[summary.verdict]
+        result, rows, verdicts = self.stage.current, self.stage.rows, self.stage.verdicts
+        lines = [line.text for line in verdicts.lines if line.verdict != PASSED]
+        if passed := [line.structure or "" for line in verdicts.lines if line.verdict == PASSED]:
+            lines.append(_("Passed: {names}.").format(names=", ".join(passed)))
+        tint = VERDICT_TINTS[verdicts.verdict]
         if self.stage.lacks_baseline:
-            lines, tint = ["Validate again, to compare with assuming no motion."], "warn"
+            lines, tint = [_("Validate again, to compare with assuming no motion.")], "warn"
         if (target := result.structures.get(result.target or "")) and target.means:
             ours, still = (target.means[each].centre_mm for each in (DEFAULT_VARIANT, NO_MOTION))
-            errors = f"{ours:.2f} mm off on average (no motion: {still:.2f} mm)"
-            lines.append(f"{result.target} centre: {errors}.")
-        reviewed = len(self.stage.standing())
-        lines.append(f"{reviewed} of {len(rows)} reviewed. Tracked contours are yellow.")
+            text = _("{name} centre: {ours:.1f} mm off on average (no motion: {still:.1f} mm).")
+            lines.append(text.format(name=result.target, ours=ours, still=still))
+        text = _("{done} of {total} reviewed. Tracked contours are yellow.")
+        lines.append(text.format(done=len(self.stage.standing()), total=len(rows)))
         if any(map(_passes_without_motion, rows)):
-            lines.append("* Assuming no motion passes too.")
+            lines.append(_("* Assuming no motion passes too."))
         return "\n".join(lines), tint if self.stage.done else "muted"
 
 
@@ -113,7 +131,9 @@ def _cells(row: JudgedContour, decision: Decision | None) -> list[str]:
     ]
     verdict = ""
     if decision:
-        verdict = f"out of date (was {decision.verdict})" if decision.stale else decision.verdict
+        verdict = DECISIONS[decision.verdict]
+        if decision.stale:
+            verdict = _("out of date (was {verdict})").format(verdict=verdict)
         verdict += f": {decision.comment}" if decision.comment else ""
     check = CHECKS[row.passed] + "*" * _passes_without_motion(row)
     return [row.structure, f"{row.phase:g}%", *measures, check, verdict]

@@ -1,65 +1,88 @@
-"""Managing motion, step 3: strategies side by side, which follow the errors and gates as typed."""
+"""Strategies side by side, which follow the errors and gates as typed."""
 
 import qt
+from slicer.i18n import tr as _
 
 from anatomyrt.motion.management.results import ItvComparison, MotionFindings, Strategy
+from anatomyrt.motion.management.strategies import AMPLITUDE_GATING, PHASE_GATING
 from anatomyrt.motion.results import split_notes
 from anatomyrt.motion.validation.results import FAILED
 from anatomyrt.slicer_support.gui.form import Form
 from MotionTrackingLib.gui.motion_step import MotionStep
-from MotionTrackingLib.logic.settings import MANAGE, MotionSettings
+from MotionTrackingLib.logic.settings import MotionSettings
 from MotionTrackingLib.logic.strategies import StrategyStage
 
-COLUMNS = ("Strategy", "PTV\n(cc)", "Lung in\nit (cc)", "Motion\n(mm)", "Duty\ncycle")
-DRAWN_COLUMNS = ("Drawn", "Volume (cc)", "Our ITV (cc)", "Misses (cc)", "By (mm)")
+COLUMNS = (
+    _("Strategy"),
+    _("PTV\n(cc)"),
+    _("Lung in\nit (cc)"),
+    _("Motion\n(mm)"),
+    _("Duty\ncycle"),
+)
+DRAWN_COLUMNS = (_("Drawn"), _("Volume (cc)"), _("Our ITV (cc)"), _("Misses (cc)"), _("By (mm)"))
+DOMES = {"left": _("{mm:.0f} mm left"), "right": _("{mm:.0f} mm right")}
 TYPING_MS = 200
 """The pause in typing after which the table follows."""
 
 
 class StrategyStep(MotionStep[StrategyStage]):
-    task, shares_settings, main_button = MANAGE, True, "run"
+    shares_settings, main_button = True, "run"
 
     def build(self, form: Form) -> None:
         self._typing = qt.QTimer()
         self._typing.setSingleShot(True)
         self._typing.connect("timeout()", self._update)
-        tip = "Follow each target through the phases, and make its ITV. No model is needed."
+        tip = _("Follow each target through the phases, and make its ITV. No model is needed.")
         self._run = form.group("running")
-        self._run.row(self._run.button("run", "Compare", tip, self.logic.compare.job))
+        self._run.row(self._run.button("run", _("Compare"), tip, self.logic.compare.job))
         self._alarm = form.note("alarm")
-        tip = (
+        tip = _(
             "Click a row to choose it and see its PTV. Motion is that of the target's centre while "
             "the beam is on."
         )
-        self._table = form.table("table", COLUMNS, tip)
+        self._table = form.table("table", COLUMNS, tip, max_rows=4)
         self._table.on_select(self._choose)
         self._chosen = form.note("chosen")
-        tip = "The physician's IGTV (green) against our ITV. Click to see what it misses (magenta)."
+        tip = _(
+            "The physician's IGTV (green) against our ITV. Click to see what it misses (magenta)."
+        )
         self._drawn = form.table("drawn", DRAWN_COLUMNS, tip, max_rows=2)
         self._drawn.on_select(self._go_to_missed)
-        self._drawn.widget.connect("cellClicked(int,int)", lambda row, _: self._go_to_missed(row))
+        self._drawn.widget.connect(
+            "cellClicked(int,int)", lambda row, column: self._go_to_missed(row)
+        )
         self._add_settings(form)
         self._motion, self._notes = form.note("motion"), form.note("notes")
+        self._add_advanced(form.folded(_("Advanced"), key="advanced"))
 
     def _add_settings(self, form: Form) -> None:
-        one_sd = "One standard deviation in mm, or three for LR, AP and SI. Use your clinic's own."
-        tip = f"The set-up error that is the same at every fraction. {one_sd}"
-        form.text(MotionSettings.systematic_mm, "Systematic error (mm)", tip)
-        tip = f"The set-up error that changes from day to day. {one_sd}"
-        form.text(MotionSettings.random_mm, "Random error (mm)", tip)
-        tip = "The phases at which the beam goes on and off, such as 30-70."
-        form.text(MotionSettings.phase_gate, "Phase gate (%)", tip, "End-exhale ± 20")
-        tip = "The beam is on below this share of the breath's depth."
-        form.number(MotionSettings.amplitude_gate_percent, "Amplitude gate", tip, (5, 95), "%")
-        form = form.folded("Advanced")
-        tip = f"The contour's uncertainty. {one_sd}"
-        form.text(MotionSettings.delineation_mm, "Delineation error (mm)", tip)
-        tip = "The standard deviation of the dose's fall-off. The default is for lung."
-        form.number(MotionSettings.penumbra_mm, "Penumbra", tip, (0, 20), "mm", 1)
-        tip = "The isodose that must cover the target. SBRT is often prescribed to 80%."
-        form.number(MotionSettings.isodose_percent, "Covering isodose", tip, (50, 99), "%")
-        tip = "Drawn contours to compare with our ITV, with semicolons between."
-        form.text(MotionSettings.igtvs, "Drawn IGTVs", tip, "Each IGTV and ITV")
+        """A gate's setting is shown while that gate is chosen."""
+        settings = MotionSettings
+        tip = _("The phases at which the beam goes on and off, such as 30-70.")
+        gate = form.when(settings.strategy, PHASE_GATING)
+        gate.text(settings.phase_gate, _("Phase gate (%)"), tip, _("End-exhale ± 20"))
+        tip = _("The beam is on below this share of the breath's depth.")
+        gate = form.when(settings.strategy, AMPLITUDE_GATING)
+        gate.number(settings.amplitude_gate_percent, _("Amplitude gate"), tip, (5, 95), "%")
+        one_sd = _("One standard deviation, or three for LR, AP and SI. Use your clinic's own.")
+        for setting, label, tip in [
+            (
+                settings.systematic_mm,
+                _("Systematic error (mm)"),
+                _("Of the set-up, every day alike."),
+            ),
+            (settings.random_mm, _("Random error (mm)"), _("Of the set-up, from day to day.")),
+            (settings.delineation_mm, _("Delineation error (mm)"), _("Of the target's contour.")),
+        ]:
+            form.text(setting, label, f"{tip} {one_sd}")
+
+    def _add_advanced(self, form: Form) -> None:
+        tip = _("The standard deviation of the dose's fall-off. The default is for lung.")
+        form.number(MotionSettings.penumbra_mm, _("Penumbra"), tip, (0, 20), "mm", 1)
+        tip = _("The isodose that must cover the target. SBRT is often prescribed to 80%.")
+        form.number(MotionSettings.isodose_percent, _("Covering isodose"), tip, (50, 99), "%")
+        tip = _("Drawn contours to compare with our ITV, with semicolons between.")
+        form.text(MotionSettings.igtvs, _("Drawn IGTVs"), tip, _("Each IGTV and ITV"))
 
     def refresh(self) -> None:
         stage = self.stage
@@ -80,7 +103,7 @@ class StrategyStep(MotionStep[StrategyStage]):
         self._motion.show(_describe_motion(findings) if findings else "")
         first, rest = split_notes(findings.notes if findings else [])
         said = list(loaded.notes) if (loaded := self.logic.scan.result) else []
-        if findings and findings.check.verdict != FAILED:  # Or step 2's fold would hide why.
+        if findings and findings.check.verdict != FAILED:  # Or the check's fold would hide why.
             said += findings.check.notes
         self._alarm.show("\n".join(first), "bad")
         self._notes.show("\n".join(note for note in rest if note not in said), "warn")
@@ -111,7 +134,7 @@ def _cells(row: Strategy, with_target: bool) -> list[str]:
 
 def _drawn_cells(each: ItvComparison) -> list[str]:
     numbers = each.drawn_cc, each.itv_cc, each.missed_cc, each.missed_by_mm
-    return [f"{each.name} (green)", *(f"{value:.1f}" for value in numbers)]
+    return [_("{name} (green)").format(name=each.name), *(f"{value:.1f}" for value in numbers)]
 
 
 def _by_axis(values: dict[str, float]) -> str:
@@ -119,14 +142,21 @@ def _by_axis(values: dict[str, float]) -> str:
 
 
 def _describe(row: Strategy) -> str:
-    return (
-        f"The PTV (orange) is {row.internal} (blue, {row.internal_cc:.1f} cc) plus "
-        f"{_by_axis(row.margin_mm)}. The target on this phase is yellow."
+    text = _(
+        "The PTV (orange) is {name} (blue, {volume:.1f} cc) plus {margins}. The target on this "
+        "phase is yellow."
     )
+    return text.format(name=row.internal, volume=row.internal_cc, margins=_by_axis(row.margin_mm))
 
 
 def _describe_motion(findings: MotionFindings) -> str:
-    lines = [f"{n} moves {_by_axis(m.excursion_mm)}." for n, m in findings.structures.items()]
-    domes = [f"{mm:.0f} mm {side}" for side, mm in findings.diaphragm_mm.items() if mm is not None]
-    lines += [f"The diaphragm moves {', '.join(domes)}."] if domes else []
-    return " ".join([*lines, f"End-exhale is at {findings.end_exhale:g}%."])
+    lines = [
+        _("{name} moves {distances}.").format(name=name, distances=_by_axis(motion.excursion_mm))
+        for name, motion in findings.structures.items()
+    ]
+    domes = [
+        DOMES[side].format(mm=mm) for side, mm in findings.diaphragm_mm.items() if mm is not None
+    ]
+    if domes:
+        lines.append(_("The diaphragm moves {distances}.").format(distances=", ".join(domes)))
+    return " ".join([*lines, _("End-exhale is at {phase:g}%.").format(phase=findings.end_exhale)])

@@ -21,6 +21,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from slicer.i18n import tr as _
+
 from anatomyrt.io.model_file import read_model
 from anatomyrt.motion.management.accumulation import DoseResult
 from anatomyrt.motion.management.results import ScanCheck, Strategy
@@ -30,29 +32,36 @@ from anatomyrt.motion.validation.results import JudgedContour, ValidationResult
 from anatomyrt.slicer_support import desktop
 from anatomyrt.slicer_support.desktop import Node
 from anatomyrt.slicer_support.logic.jobs import Job, action
-from anatomyrt.slicer_support.logic.module import ModuleLogic
+from anatomyrt.slicer_support.logic.module import ModuleLogic, Task
 from anatomyrt.slicer_support.scene import sequences
 from anatomyrt.workflows.motion.phantom import thorax_phantom
 from MotionTrackingLib.logic import anatomy_nodes
+from MotionTrackingLib.logic.check import CheckStage
+from MotionTrackingLib.logic.day import DayStage
+from MotionTrackingLib.logic.decision import DecisionStage
+from MotionTrackingLib.logic.dose import DoseStage
 from MotionTrackingLib.logic.export import MotionExport, MotionExportStage
-from MotionTrackingLib.logic.images import PlanningImages
-from MotionTrackingLib.logic.management import Management
+from MotionTrackingLib.logic.images import ImagesStage, PlanningImages
 from MotionTrackingLib.logic.model import ModelStage
+from MotionTrackingLib.logic.recording import RecordingStage
 from MotionTrackingLib.logic.review import ACCEPTED, REJECTED, ReviewStage
 from MotionTrackingLib.logic.scan import LoadedFourDCT, ScanStage
 from MotionTrackingLib.logic.settings import (
+    BUILD,
     CONTOURS,
     CT_ONLY,
     DOSE,
     LIVE,
+    LOOP,
     MANAGE,
     PHASES,
     SCAN_CHECK,
     STRATEGY,
-    TRACK,
     TRACKING,
+    TREAT,
     MotionSettings,
 )
+from MotionTrackingLib.logic.strategies import StrategyStage
 from MotionTrackingLib.logic.tracking import TrackingStage
 from MotionTrackingLib.logic.view import MotionView
 
@@ -76,20 +85,40 @@ class MotionTrackingLogic(ModuleLogic):
         self.modelling = ModelStage(self.scan)
         self.review = ReviewStage(self.modelling)
         self.exporting = MotionExportStage(self.modelling, self.review)
-        self.tracking = TrackingStage(self.modelling, self.exporting)
-        later = self.modelling, self.review, self.exporting, self.tracking
-        management = Management.of(self.modelling, self.review)
-        self.checking, self.strategies, self.decision, self.images, self.dose = management
-        self.view = MotionView(*later, management)
-        self.set_stages(self.view, self.scan, *later)
-        self.scan.later = (*later, *management)
+        self.checking = CheckStage(self.modelling)
+        self.strategies = StrategyStage(self.modelling, self.checking)
+        self.decision = DecisionStage(self.strategies, self.review)
+        self.images = ImagesStage(self.modelling, self.review)
+        self.dose = DoseStage(self.modelling, self.review, self.strategies)
+        self.day = DayStage(self.modelling)
+        self.tracking = TrackingStage(self.scan, self.day)
+        self.recording = RecordingStage(self.day, self.tracking)
+        building = self.modelling, self.review, self.exporting
+        self.view = MotionView(
+            *building, self.checking, self.strategies, self.images, self.dose, self.tracking
+        )
+        self.set_tasks(
+            self.view,
+            Task(
+                MANAGE,
+                _("Choose a motion strategy for planning"),
+                (self.scan, self.checking, self.strategies, self.decision),
+                extras=(self.images, self.dose),
+            ),
+            Task(BUILD, _("Build and review a tracking model"), (self.scan, *building)),
+            Task(
+                TREAT,
+                _("Track on the treatment day"),
+                (self.day, self.tracking),
+                extras=(self.recording,),
+            ),
+        )
 
     def switch_task(self, task: str = "") -> None:
-        """Show the latest results of the task in `settings`. A live session stops."""
-        self.settings.task = task or self.settings.task
-        if self.settings.task == MANAGE:
-            self.tracking.stop_live()
-        self.view.centre([mode for mode in self.view.modes() if mode != LIVE][-1])
+        """Show the latest results of "manage", "build" or "treat". A live session stops."""
+        super().switch_task(task)
+        modes = [mode for mode in self.view.modes() if mode not in (LOOP, LIVE)]
+        self._show(self.settings.task, modes[-1])
 
     @action
     def load(
@@ -125,6 +154,15 @@ class MotionTrackingLogic(ModuleLogic):
         folder = yield from self._open_sample()
         self.settings.trace = folder / SAMPLE_TRACE
         return (yield from self.compare.job())
+
+    @action
+    def track_sample(self) -> Job[None]:
+        """Make the same thorax; build and validate its model, ready to replay its recording."""
+        yield from self._open_sample()
+        model = yield from self.modelling.build()
+        yield from self.review.validate()
+        self._show(TREAT, CONTOURS, self.modelling.target)
+        self.view.look_at(*anatomy_nodes.viewpoint(model))
 
     def _open_sample(self) -> Job[Path]:
         yield from self.scan.begin(check=False)
@@ -234,6 +272,8 @@ class MotionTrackingLogic(ModuleLogic):
 
     def _show(self, task: str, mode: str, structure: str = "") -> None:
         self.settings.task = task
+        if task != TREAT:
+            self.tracking.stop_live()
         self.view.centre(mode, structure)
 
     def _choose_contours(
@@ -266,7 +306,7 @@ class MotionTrackingLogic(ModuleLogic):
         """
         self._choose_contours(structures, drawn_on, targets)
         model = yield from self.modelling.build()
-        self._show(TRACK, CONTOURS, self.modelling.target)
+        self._show(BUILD, CONTOURS, self.modelling.target)
         self.view.look_at(*anatomy_nodes.viewpoint(model))
         return self.modelling.current.summary
 
@@ -292,7 +332,7 @@ class MotionTrackingLogic(ModuleLogic):
     def validate(self) -> Job[ValidationResult]:
         """Track each phase from its skin alone, with a model built without that phase."""
         result = yield from self.review.validate()
-        self._show(TRACK, TRACKING, self.modelling.target)
+        self._show(BUILD, TRACKING, self.modelling.target)
         return result
 
     def scores(self) -> list[JudgedContour]:
@@ -318,7 +358,7 @@ class MotionTrackingLogic(ModuleLogic):
             self.settings.export_folder = folder
         exported = yield from self.exporting.export()
         if self.exporting.results.names():
-            self._show(TRACK, CONTOURS, self.modelling.target)
+            self._show(BUILD, CONTOURS, self.modelling.target)
         return exported
 
     @action
@@ -333,7 +373,7 @@ class MotionTrackingLogic(ModuleLogic):
         """
         if day is not None or structures is not None:  # Another day's contours never stay.
             self.settings.day, self.settings.day_contours = day or self.settings.day, structures
-        return (yield from self.tracking.adapt())
+        return (yield from self.day.adapt())
 
     @action
     def track(
@@ -355,4 +395,4 @@ class MotionTrackingLogic(ModuleLogic):
             self.settings.frames = frames
         if folder is not None:
             self.settings.export_folder = folder
-        return (yield from self.tracking.track(reference_at, Path(xray) if xray else None))
+        return (yield from self.recording.track(reference_at, Path(xray) if xray else None))

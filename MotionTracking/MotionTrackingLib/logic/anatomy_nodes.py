@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
+from slicer.i18n import tr as _
 
 from anatomyrt.arrays import Array
 from anatomyrt.geometry.surface import Surface
@@ -17,7 +18,7 @@ from anatomyrt.workflows.motion.review import load_surfaces
 TRACKED_COLOUR, SKIN_COLOUR = (1.0, 0.92, 0.1), (0.95, 0.75, 0.65)
 MOTION, ERROR = "Patch motion (mm)", "Error (mm)"
 WORST_SPOT = "Worst spot"
-ORGAN_OPACITY, SKIN_OPACITY, FAINT_SKIN_OPACITY = 0.35, 0.7, 0.25
+ORGAN_OPACITY, SKIN_OPACITY = 0.35, 0.7
 
 
 def add_anatomy(
@@ -34,7 +35,7 @@ def add_anatomy(
     skin = sequences.add_models(results, browser, SKIN, meshes)
     scale = colours.scale(results, "Motion colours", colours.PALE_TO_RED)
     _colour_in_3d(skin, MOTION, scale, _round_top(motion[MOTION].max()), SKIN_OPACITY, SKIN_COLOUR)
-    colours.legend(skin, "Skin motion\n(mm)", views.three_d_ids(), x=0.02)
+    colours.legend(skin, _("Skin motion\n(mm)"), views.three_d_ids())
 
 
 def add_tracked(
@@ -67,7 +68,7 @@ def add_tracked(
         )
         models.set_look(outline, colours.distinct(index), outline=2).SetVisibility3D(False)
         if index == 0:
-            colours.legend(node, "Contour error\n(mm)", views.three_d_ids())
+            colours.legend(node, _("Contour error\n(mm)"), views.three_d_ids())
 
 
 def mark_worst_spot(results: ResultNodes, point_lps: Sequence[float]) -> None:

@@ -1,10 +1,11 @@
 """The plots of breathing, motion, error and dose."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from slicer.i18n import tr as _
 
+from anatomyrt.arrays import Array
 from anatomyrt.motion.correlation import DEFAULT_VARIANT
 from anatomyrt.motion.management.accumulation import DoseResult
 from anatomyrt.motion.management.breathing import Breaths
@@ -14,12 +15,15 @@ from anatomyrt.motion.validation.results import ValidationResult
 from anatomyrt.slicer_support.desktop import Node
 from anatomyrt.slicer_support.result_nodes import ResultNodes
 from anatomyrt.slicer_support.scene.colours import distinct
-from anatomyrt.slicer_support.scene.plots import Line, PlotSeries, chart
+from anatomyrt.slicer_support.scene.plots import PlotSeries, chart
+from anatomyrt.workflows.motion.live import LiveGate
 
-DIRECTIONS = ("Left", "Posterior", "Superior")
-PHASE, ERROR = "Phase (%)", "Centre error (mm)"
-BREATHING = "Breathing trace"
-GREY = (0.45, 0.45, 0.45)
+BREATHING, SIGNAL = "Breathing trace", "Live signal"
+DIRECTIONS = (_("Left"), _("Posterior"), _("Superior"))
+PHASE, OFFSET, TIME = _("Phase (%)"), _("Offset (mm)"), _("Time (s)")
+GREY, PALE_BLUE, OPEN_COLOUR = (0.45, 0.45, 0.45), (0.6, 0.75, 0.9), (0.1, 0.7, 0.2)
+STEP_MM = 5
+"""The live plot's axis ends on a multiple of this, so that it does not change with every frame."""
 
 
 def trajectory(
@@ -30,13 +34,9 @@ def trajectory(
         PlotSeries(direction, percents, offsets[:, axis], distinct(axis), marker="Circle")
         for axis, direction in enumerate(DIRECTIONS)
     ]
-    node = chart(results, "Trajectory", PHASE, "Offset (mm)", series)
-    leave_room_for_legend(node, percents[0], percents[-1])
-    reach = 2 * np.ceil(0.55 * np.abs(offsets).max())
-    node.SetYAxisRangeAuto(False)
-    node.SetYAxisRange(-reach, reach)
-    node.SetTitle(f"{name}: trajectory about the mid-position")
-    return node
+    reach = np.ceil(1.05 * np.abs(offsets).max()) or 1.0
+    title = _("{name} about its mid-position").format(name=name)
+    return chart(results, "Trajectory", PHASE, OFFSET, series, title, y_range=(-reach, reach))
 
 
 def hysteresis(
@@ -49,87 +49,85 @@ def hysteresis(
     series = [
         PlotSeries(DIRECTIONS[a], loop[a], loop[main], distinct(a), marker="Circle") for a in others
     ]
-    start = loop[others, 0], loop[[main, main], 0]
-    series.append(PlotSeries(f"Phase {percents[0]:g}%", *start, (0, 0, 0), "None", "Square"))
-    node = chart(results, "Hysteresis", "Offset (mm)", f"{DIRECTIONS[main]} (mm)", series)
-    leave_room_for_legend(node, loop[others].min(), loop[others].max())
-    node.SetTitle(f"{name}: hysteresis loop")
-    return node
+    first = _("Phase {phase:g}%").format(phase=percents[0])
+    series.append(PlotSeries(first, loop[others, 0], loop[[main, main], 0], GREY, "None", "Square"))
+    title = _("{name}: hysteresis loop").format(name=name)
+    return chart(results, "Hysteresis", OFFSET, f"{DIRECTIONS[main]} (mm)", series, title)
 
 
 def breathing(results: ResultNodes, breaths: Breaths) -> Node:
     times, values = breaths.times_s, breaths.values
-    series = [PlotSeries("Trace", times, values, distinct(1), width=1)]
-    if breaths.scanning is not None and breaths.scanning.any():
+    series = [PlotSeries("", times, values, distinct(1), width=1)]
+    if breaths.scanning is not None:
         during = times[breaths.scanning]
         level = np.full(len(during), values.min() - 0.1 * np.ptp(values))
-        series.append(PlotSeries("Scanning", during, level, distinct(0), "None", "Square"))
-    unit = f" ({breaths.unit})" if breaths.unit else ""
-    node = chart(results, BREATHING, "Time (s)", f"Inhale is up{unit}", series)
-    leave_room_for_legend(node, 0, times[-1])
-    return node
+        series.append(PlotSeries(_("Scanning"), during, level, distinct(0), "None", "Square"))
+    height = _("Inhale is up") + (f" ({breaths.unit})" if breaths.unit else "")
+    return chart(results, BREATHING, TIME, height, series, _("Breathing trace"))
 
 
-def dvhs(
-    results: ResultNodes, dose: DoseResult, names: Sequence[str], chosen: str
-) -> tuple[Node, Node]:
-    """Of the chosen structure, and of them all. `names` are in the order of their colours."""
-    pairs = {}
-    for index, name in enumerate(names):
-        row, colour = dose.structures[name], distinct(index)
-        pairs[name] = [
-            PlotSeries("Static", dose.doses_gy, row.static_curve, colour, "Dash"),
-            PlotSeries("Moving", dose.doses_gy, row.accumulated_curve, colour),
+def dvhs(results: ResultNodes, dose: DoseResult, contoured: Sequence[str], chosen: str) -> Node:
+    """`contoured` is in the order of the contours' colours. The chosen one's curves are bold."""
+    series, levels = [], np.array(dose.doses_gy)
+    for name, row in dose.structures.items():
+        colour = distinct(contoured.index(name)) if name in contoured else GREY
+        width = 3 if name == chosen else 1.5
+        series += [
+            PlotSeries("", levels, row.static_curve, colour, "Dash", width=width),
+            PlotSeries(name, levels, row.accumulated_curve, colour, width=width),
         ]
-    chosen, axes = chosen if chosen in pairs else names[0], ("Dose (Gy)", "Volume (%)")
-    one = chart(results, "DVH", *axes, pairs[chosen])
-    one.SetTitle(f"{chosen}: DVH")
-    leave_room_for_legend(one, 0, dose.doses_gy[-1])
-    every = chart(results, "All DVHs", *axes, [line for pair in pairs.values() for line in pair])
-    every.SetTitle("All structures, in their contours' colours")
-    every.SetLegendVisibility(False)
-    return one, every
+    title = _("DVHs: moving, and static (dashed)")
+    return chart(
+        results, "DVH", _("Dose (Gy)"), _("Volume (%)"), series, title, (0, None), (0, 103)
+    )
 
 
-def error_by_phase(results: ResultNodes, result: ValidationResult) -> Node:
+def errors(results: ResultNodes, result: ValidationResult, chosen: str, variants: bool) -> Node:
+    """Of every structure, or of each variant for the chosen one; and its error with no motion.
+
+    The first structure with an independent reference stands in for a chosen one with none.
+    """
+    scored = {n: t.centre_errors_mm for n, t in result.structures.items() if t.scored_phases}
+    chosen = chosen if chosen in scored else next(iter(scored), chosen)
+    methods = dict(scored.get(chosen, {}))
+    still = methods.pop(NO_MOTION, None)
+    if variants:
+        title = _("{name}: the three model variants").format(name=chosen)
+        curves = {name: (distinct(i), values) for i, (name, values) in enumerate(methods.items())}
+    else:
+        title = _("Error by phase")
+        curves = {
+            name: (distinct(index), scored[name][DEFAULT_VARIANT])
+            for index, name in enumerate(result.structures)
+            if name in scored
+        }
     series = [
-        _errors(name, result.phases, track.centre_errors_mm[DEFAULT_VARIANT], distinct(index))
-        for index, (name, track) in enumerate(result.structures.items())
-        if track.scored_phases
+        PlotSeries(name, result.phases, np.array(values, float), colour, marker="Circle")
+        for name, (colour, values) in curves.items()
     ]
-    return _from_zero(chart(results, "Error by phase", PHASE, ERROR, series), series)
+    if still:
+        name = _("{name} with\nno motion").format(name=chosen)
+        series.append(PlotSeries(name, result.phases, np.array(still, float), GREY, "Dash"))
+    height = _("Centre error (mm)")
+    return chart(results, "Error by phase", PHASE, height, series, title, y_range=(0, None))
 
 
-def variants(results: ResultNodes, name: str, result: ValidationResult) -> Node:
-    """Of one structure or, if that has no independent reference, of the first that has."""
-    scored = {n: track for n, track in result.structures.items() if track.scored_phases}
-    name = name if name in scored else next(iter(scored), name)
-    errors = scored[name].centre_errors_mm if scored else {}
+def live_signal(
+    results: ResultNodes, gate: LiveGate, axis: int, history: Array, span_s: float
+) -> Node:
+    """Each row of `history` is a time, the offset along `axis`, the 95% radius, and 1 if open."""
+    times, offsets, radii, opened = history.T
+    end = max(times.max(initial=0), times[0] + span_s if len(times) else span_s)
+    start, edge, gap = end - span_s, gate.radius_mm, [np.nan]
+    window = [start, end, *gap, start, end], [edge, edge, *gap, -edge, -edge]
+    limits = np.r_[times, gap, times], np.r_[offsets + radii, gap, offsets - radii]
     series = [
-        _errors(method, result.phases, values, GREY if method == NO_MOTION else distinct(index))
-        for index, (method, values) in enumerate(errors.items())
+        PlotSeries(_("Gate window"), *window, GREY, "Dash", width=1),
+        PlotSeries(_("95% radius"), *limits, PALE_BLUE, width=1),
+        PlotSeries(gate.target, times, offsets, distinct(1)),
+        PlotSeries(_("Gate open"), times, np.where(opened, offsets, np.nan), OPEN_COLOUR, width=5),
     ]
-    node = _from_zero(chart(results, "Variants", PHASE, ERROR, series), series)
-    node.SetTitle(f"{name}: the three variants, and no motion")
-    return node
-
-
-def _errors(
-    name: str, percents: Sequence[float], errors: Any, colour: Sequence[float]
-) -> PlotSeries:
-    line: Line = "Dash" if name == NO_MOTION else "Solid"
-    return PlotSeries(name, percents, np.array(errors, float), colour, line, "Circle")
-
-
-def _from_zero(node: Node, series: Sequence[PlotSeries]) -> Node:
-    leave_room_for_legend(node, 0, max((np.max(each.x) for each in series), default=100))
-    node.SetYAxisRangeAuto(False)
-    node.SetYAxisRange(0, 1.1 * max((np.nanmax(each.y) for each in series), default=1))
-    return node
-
-
-def leave_room_for_legend(node: Node, low: float, high: float) -> None:
-    """Slicer draws the legend inside the plot, at the top right."""
-    width = max(high - low, 0.1)
-    node.SetXAxisRangeAuto(False)
-    node.SetXAxisRange(low - 0.02 * width, high + 0.31 * width)
+    heights = np.nanmin(np.r_[limits[1], -edge]), np.nanmax(np.r_[limits[1], edge])
+    y_range = STEP_MM * np.floor(heights[0] / STEP_MM), STEP_MM * (heights[1] // STEP_MM + 1)
+    height = f"{DIRECTIONS[axis]} (mm)"
+    return chart(results, SIGNAL, TIME, height, series, _("Live signal"), (start, end), y_range)

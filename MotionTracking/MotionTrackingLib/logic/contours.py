@@ -3,9 +3,13 @@
 from pathlib import Path
 from typing import Any
 
+from slicer.i18n import tr as _
+
 from anatomyrt.io.cases.folder import write_case_folder
 from anatomyrt.slicer_support import fingerprints
 from anatomyrt.slicer_support.desktop import Node
+from anatomyrt.slicer_support.logic.jobs import Job
+from anatomyrt.slicer_support.logic.stage import Stage
 from anatomyrt.slicer_support.scene import inputs
 from MotionTrackingLib.logic.scan import ScanStage
 from MotionTrackingLib.logic.settings import AS_STATED, BY_NAME, FILE, FOLDER, SCENE, WITH_4DCT
@@ -36,7 +40,7 @@ class ContourSource:
 
     def missing(self) -> str:
         if self._settings.contours_source != WITH_4DCT and not self._chosen():
-            return f"Choose the contours, or set Contours to “{WITH_4DCT}”."
+            return _("Choose the contours, or set Contours to “With the 4DCT, or none”.")
         return ""
 
     def fingerprint(self) -> Any:
@@ -45,12 +49,13 @@ class ContourSource:
         measure = fingerprints.of_path if isinstance(chosen, Path) else fingerprints.of_node
         return [measure(chosen), self._suffix()]
 
-    def paths(self, folder: Path) -> list[Path]:
+    def paths(self, stage: Stage[Any], folder: Path) -> Job[list[Path]]:
         """For a workflow's `structures`. Contours from the scene are written under `folder`."""
         chosen, suffix = self._chosen(), self._suffix()
         if chosen is None:
             return [Path(f"{self._scan.current.fourdct}{suffix}")] if suffix else []
         if not isinstance(chosen, Path):
+            yield from stage.pause(0, _("Reading the scene"))
             write_case_folder(folder / "contours", inputs.case_of(chosen))
             chosen = folder / "contours"
         return [Path(f"{chosen}{suffix}")]

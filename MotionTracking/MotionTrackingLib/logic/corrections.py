@@ -6,6 +6,8 @@ never applies to another 4DCT.
 
 from pathlib import Path
 
+from slicer.i18n import tr as _
+
 from anatomyrt.geometry.structure import Structure
 from anatomyrt.io.images import write_segmentation
 from anatomyrt.io.storage.outputs import claim_folder
@@ -20,7 +22,7 @@ from MotionTrackingLib.logic.scan import ScanStage
 class Corrections:
     def __init__(self, scan: ScanStage) -> None:
         self._scan, self._state = scan, scan.state
-        self._results = ResultNodes(scan.state, "corrections", "Corrected contours")
+        self._results = ResultNodes(scan.state, "corrections", _("Corrected contours"))
 
     def changed(self) -> dict[float, dict[str, str]]:
         """By phase, the fingerprint of each segment that is new or was edited."""
@@ -31,7 +33,7 @@ class Corrections:
         """A segmentation of a phase's contours, with earlier corrections still in place."""
         image, kept = self._scan.image(percent), self._kept(percent)
         node = self._results.node(image, segmentations.SEGMENTATION)
-        node.SetName(f"Contours on {percent:g}%")
+        node.SetName(_("Contours on {phase:g}%").format(phase=percent))
         node.SetReferenceImageGeometryParameterFromVolumeNode(self._scan.ct)
         segmentations.set_structures(node, (contours | kept).values())
         self.hide()

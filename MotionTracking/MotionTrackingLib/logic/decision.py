@@ -1,20 +1,22 @@
-"""Managing motion, stage 4: export the chosen strategy, with the report to sign."""
+"""Export the chosen strategy, with the report to sign."""
 
 from pathlib import Path
 from typing import Any
+
+from slicer.i18n import tr as _
 
 from anatomyrt.slicer_support import desktop
 from anatomyrt.slicer_support.logic.export import ExportStage
 from anatomyrt.slicer_support.logic.jobs import Job
 from anatomyrt.workflows.motion.strategies import strategies
-from MotionTrackingLib.logic.export import MotionExport, listed
+from MotionTrackingLib.logic.export import MotionExport, written_to
 from MotionTrackingLib.logic.review import ReviewStage
 from MotionTrackingLib.logic.settings import IMAGE_KINDS, USUAL_IMAGE
 from MotionTrackingLib.logic.strategies import StrategyStage
 
 
 class DecisionStage(ExportStage[MotionExport]):
-    key, title, result_type = "decision", "Export the decision", MotionExport
+    key, title, result_type = "decision", _("Export the decision"), MotionExport
 
     def __init__(self, compared: StrategyStage, review: ReviewStage) -> None:
         super().__init__(compared.state, compared)
@@ -29,8 +31,8 @@ class DecisionStage(ExportStage[MotionExport]):
 
     def missing(self) -> str:
         if (table := self._compared.table) and table.problem:
-            return f"There is no PTV to export: see step {self._compared.number}."
-        return rejected_targets(self._review) or super().missing()
+            return _("There is no PTV to export: see {step}.").format(step=self._compared.reference)
+        return self._review.missing_for_itv() or super().missing()
 
     def export(self) -> Job[MotionExport]:
         yield from self.begin()
@@ -59,17 +61,8 @@ class DecisionStage(ExportStage[MotionExport]):
         ptvs = [
             f"{r.ptv}: {r.ptv_cc:.1f} cc." for r in made.strategies if r.strategy == made.chosen
         ]
-        summary = " ".join([*ptvs, f"Plan on: {made.planned_on}. Written to {folder}"])
+        image = _("Plan on: {image}.").format(image=made.planned_on)
+        summary = " ".join([*ptvs, image, written_to(folder)])
         report = Path(made.report) if made.report else None
         self.finish(MotionExport(folder, report, summary), fingerprint)
         return self.current
-
-
-def rejected_targets(review: ReviewStage) -> str:
-    """Why no ITV may be exported, if a target's contour was rejected in the other task."""
-    if not (targets := [each for each in review.rejected() if each.is_target]):
-        return ""
-    return (
-        f"The export would hold what you rejected ({listed(targets)}): in the tracking task, "
-        "correct it and validate, or accept it."
-    )

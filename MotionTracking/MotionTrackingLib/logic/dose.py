@@ -1,9 +1,11 @@
-"""Managing motion: the dose that the moving structures get, beside the static one."""
+"""The dose that the moving structures get, beside the static one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from slicer.i18n import tr as _
 
 from anatomyrt.dose.dvh.metrics import Metric
 from anatomyrt.errors import Hint, InputError
@@ -20,7 +22,6 @@ from anatomyrt.slicer_support.logic.settings import required, typed_names, typed
 from anatomyrt.slicer_support.scene import colours, views, volumes
 from anatomyrt.workflows.motion.dose import accumulate_dose
 from anatomyrt.workflows.motion.viewing import open_dose
-from MotionTrackingLib.logic.decision import rejected_targets
 from MotionTrackingLib.logic.model import ModelStage
 from MotionTrackingLib.logic.review import ReviewStage
 from MotionTrackingLib.logic.settings import (
@@ -43,7 +44,7 @@ class MovingDose(Exported):
 
 
 class DoseStage(ExportStage[MovingDose]):
-    key, title, result_type = "dose", "Dose with motion", MovingDose
+    key, title, result_type = "dose", _("Dose with motion"), MovingDose
 
     def __init__(self, model: ModelStage, review: ReviewStage, compared: StrategyStage) -> None:
         super().__init__(model.state, model.scan)
@@ -57,7 +58,7 @@ class DoseStage(ExportStage[MovingDose]):
     @property
     def model_path(self) -> Path:
         """Never an adapted one, which is not in the planned dose's coordinates."""
-        return required(self._model.model_path, "The model")
+        return required(self._model.model_path, _("The model"))
 
     def reference_options(self) -> list[str]:
         return [MID_POSITION, *(f"{percent:g}%" for percent in self._model.scan.percents)]
@@ -76,12 +77,14 @@ class DoseStage(ExportStage[MovingDose]):
     def missing(self) -> str:
         settings = self._settings
         if not self._source():
-            return "Choose the planned dose."
+            return _("Choose the planned dose.")
         if self.of_session and not settings.session:
-            return "Choose the folder that Export recording wrote."
+            return _("Choose the folder that “Export a recording” wrote.")
         if settings.dose_over == GATE and not (settings.dose_gate.strip() or self._chosen_window()):
-            return f"Type the gate, or choose one in step {self._compared.number}."
-        return self._model.missing() or rejected_targets(self._review)
+            return _("Type the gate, or choose one in {step}.").format(
+                step=self._compared.reference
+            )
+        return self._model.missing() or self._review.missing_for_itv()
 
     def choose(self, dose: str | Path | Node | None, gate: Sequence[float] | None) -> None:
         settings = self._settings
@@ -101,7 +104,7 @@ class DoseStage(ExportStage[MovingDose]):
             desktop.ensure_report_libraries()
         with scratch_folder() as raw:
             if not isinstance(source, Path):
-                planned = volumes.volume_of(required(source, "The dose"))
+                planned = volumes.volume_of(required(source, _("The dose")))
                 write_volume(source := raw / "dose.nrrd", planned)
             yield from self.call(open_dose, source, asked["relative_gy"], raw / "dose.npz")
             if not (self._model.done and self.model_path.exists()):
@@ -115,7 +118,7 @@ class DoseStage(ExportStage[MovingDose]):
 
     @property
     def structures(self) -> list[str]:
-        """In the order of the model's colours: the target first."""
+        """The target first."""
         return list(self.result.dose.structures) if self.result else []
 
     def _arguments(self) -> dict[str, Any]:
@@ -125,7 +128,7 @@ class DoseStage(ExportStage[MovingDose]):
             gate = typed or self._chosen_window()
             if not (gate and is_window(gate)):  # Before the model is built.
                 raise InputError(
-                    "A gate has two phases from 0 to 100%", Hint("type them", "dose_gate")
+                    _("A gate has two phases from 0 to 100%"), Hint(_("type them"), "dose_gate")
                 )
         metrics, on = typed_names(settings.metrics), settings.static_on
         for text in metrics:

@@ -1,10 +1,11 @@
-"""Stage 4: write the ITV, the model and the report into a new folder."""
+"""Write the ITV, the model and the report into a new folder."""
 
 import shutil
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from slicer.i18n import tr as _
 
 from anatomyrt.io.cases import read_case
 from anatomyrt.io.storage.outputs import RECEIPTS, claim_folder
@@ -17,7 +18,7 @@ from anatomyrt.workflows.motion.itv import itv
 from anatomyrt.workflows.motion.review import write_review_report
 from anatomyrt.workflows.motion.viewing import label_patient
 from MotionTrackingLib.logic.model import ModelStage
-from MotionTrackingLib.logic.review import RejectedContour, ReviewStage
+from MotionTrackingLib.logic.review import ReviewStage
 
 ITV = "ITV and mid-position"
 
@@ -47,17 +48,13 @@ class MotionExportStage(ExportStage[MotionExport]):
         if missing := super().missing():
             return missing
         if self._settings.export_report and not self._review.done:
-            return "Validate in step 3 first, or untick Report."
+            return _("Validate first, or untick Report.")
         if not self._settings.export_itv:
             return ""
         if not (self._model.result and self._model.result.summary.targets):
-            return "An ITV needs a GTV or CTV: give or name one in step 2, or untick ITV."
-        if targets := [each for each in self._review.rejected() if each.is_target]:
-            return (
-                f"The ITV would hold what you rejected ({listed(targets)}): correct it in step 2 "
-                "and validate, accept it in step 3, or untick ITV."
-            )
-        return ""
+            return _("An ITV needs a GTV or CTV: give or name one and rebuild, or untick ITV.")
+        rejected = self._review.missing_for_itv()
+        return rejected and f"{rejected} " + _("Or untick ITV.")
 
     def export(self) -> Job[MotionExport]:
         """The files are gathered in a scratch folder, so that a cancelled export leaves none."""
@@ -96,7 +93,7 @@ class MotionExportStage(ExportStage[MotionExport]):
                 receipts = shutil.ignore_patterns(RECEIPTS)
                 shutil.copytree(staged, scratch, ignore=receipts, dirs_exist_ok=True)
         report = claim.folder / "report.html" if with_report else None
-        summary = " ".join([*lines, f"Written to {claim.folder}"])
+        summary = " ".join([*lines, written_to(claim.folder)])
         self.finish(MotionExport(claim.folder, report, summary), fingerprint)
         self._model_fingerprint = model_fingerprint
         self.results.clear()
@@ -106,5 +103,5 @@ class MotionExportStage(ExportStage[MotionExport]):
         return self.current
 
 
-def listed(contours: Sequence[RejectedContour]) -> str:
-    return ", ".join(f"{each.structure} on {each.phase:g}%" for each in contours)
+def written_to(path: Path) -> str:
+    return _("Written to {path}").format(path=path)

@@ -1,8 +1,10 @@
-"""Managing motion: export the images to plan on and the deformations, and add them to the scene."""
+"""Export the images to plan on and the deformations, and add them to the scene."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from slicer.i18n import tr as _
 
 from anatomyrt.io.storage.raw import read_raw
 from anatomyrt.motion.management.images import PhaseDeformation
@@ -12,7 +14,6 @@ from anatomyrt.slicer_support.logic.jobs import Job, scratch_folder
 from anatomyrt.slicer_support.scene import transforms, volumes
 from anatomyrt.workflows.motion.images import planning_images
 from anatomyrt.workflows.motion.viewing import open_series
-from MotionTrackingLib.logic.decision import rejected_targets
 from MotionTrackingLib.logic.model import ModelStage
 from MotionTrackingLib.logic.review import ReviewStage
 from MotionTrackingLib.logic.settings import IMAGE_KINDS
@@ -25,7 +26,7 @@ class PlanningImages(Exported):
 
 
 class ImagesStage(ExportStage[PlanningImages]):
-    key, title, result_type = "images", "Planning images and deformations", PlanningImages
+    key, title, result_type = "images", _("Planning images and deformations"), PlanningImages
 
     def __init__(self, model: ModelStage, review: ReviewStage) -> None:
         super().__init__(model.state, model.scan)
@@ -35,13 +36,13 @@ class ImagesStage(ExportStage[PlanningImages]):
         return [self._model.inputs(), self._settings.contours_on]
 
     def missing(self) -> str:
-        return self._model.missing() or rejected_targets(self._review) or super().missing()
+        return self._model.missing() or self._review.missing_for_itv() or super().missing()
 
     def export(self) -> Job[PlanningImages]:
         yield from self.begin()
         settings, fingerprint = self._settings, self.digest()
         folder = self.new_folder("Planning images", self._model.scan.current.case_id)
-        fourdct, structures, options = self._model.arguments(self.output_folder)
+        fourdct, structures, options = yield from self._model.arguments(self.output_folder)
         if settings.export_report:
             desktop.ensure_report_libraries()
         made = yield from self.call(

@@ -1,8 +1,10 @@
-"""Stage 2: propagate the contours to every phase, take corrections, and build the model."""
+"""Propagate the contours to every phase, take corrections, and build the model."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from slicer.i18n import tr as _
 
 from anatomyrt.io.images import read_structures
 from anatomyrt.io.model_file import read_model
@@ -33,7 +35,7 @@ class BuiltModel:
 
 
 class ModelStage(PhasedStage[BuiltModel]):
-    key, title, result_type = "build", "Contour and build the model", BuiltModel
+    key, title, result_type = "build", _("Contour and build the model"), BuiltModel
 
     def __init__(self, scan: ScanStage) -> None:
         super().__init__(scan, scan)
@@ -87,7 +89,7 @@ class ModelStage(PhasedStage[BuiltModel]):
     def build(self) -> Job[MotionModel]:
         yield from self.begin()
         fingerprint, output = self.digest(), self.output_folder / "motion.model"
-        fourdct, structures, options = self.arguments(self.output_folder)
+        fourdct, structures, options = yield from self.arguments(self.output_folder)
         summary = yield from self.call(
             build, fourdct, output, structures, interior=self.settings.interior, options=options
         )
@@ -97,18 +99,19 @@ class ModelStage(PhasedStage[BuiltModel]):
         anatomy_nodes.add_anatomy(self.results, self.scan.browser, model, self.structures)
         if reused := len(summary.reused):
             total = reused + len(summary.computed)
-            self.message = f"Reused {reused} of {total} intermediate results."
+            text = _("Reused {count} of {total} intermediate results.")
+            self.message = text.format(count=reused, total=total)
         return model
 
     def contours_to_edit(self, percent: float) -> Job[Node]:
         yield from self.begin()
         self.scan.require_phase(percent)
         output = self.output_folder / f"contours {percent:g}.seg.nrrd"
-        fourdct, structures, options = self.arguments(self.output_folder)
+        fourdct, structures, options = yield from self.arguments(self.output_folder)
         yield from self.call(export_contours, fourdct, output, percent, structures, options=options)
         return self.corrections.editable(percent, read_structures(output))
 
-    def arguments(self, folder: Path) -> tuple[Path, list[Path], FourDCTOptions]:
+    def arguments(self, folder: Path) -> Job[tuple[Path, list[Path], FourDCTOptions]]:
         """For any workflow on this 4DCT. What comes from the scene is written under `folder`."""
         settings, loaded = self.settings, self.scan.current
         options = FourDCTOptions(
@@ -120,4 +123,5 @@ class ModelStage(PhasedStage[BuiltModel]):
             vertices=settings.vertices,
             position="" if settings.position == AS_SCANNED else settings.position,
         )
-        return loaded.fourdct, self.contours.paths(folder), options
+        structures = yield from self.contours.paths(self, folder)
+        return loaded.fourdct, structures, options

@@ -1,9 +1,12 @@
-"""Stage 3: validate the model, and keep the reviewer's decision on each contour."""
+"""Validate the model, and keep the reviewer's decision on each contour."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+from slicer.i18n import tr as _
 
 from anatomyrt.errors import InputError
 from anatomyrt.io.validation_folder import read_record
@@ -13,9 +16,10 @@ from anatomyrt.motion.validation.results import (
     JudgedContour,
     ReviewDecision,
     ValidationResult,
+    Verdicts,
 )
 from anatomyrt.motion.validation.tolerances import DEFAULT_TOLERANCES
-from anatomyrt.motion.validation.verdicts import judge_rows
+from anatomyrt.motion.validation.verdicts import judge_rows, summarise
 from anatomyrt.slicer_support.logic.jobs import Job
 from anatomyrt.slicer_support.logic.settings import Stored
 from anatomyrt.slicer_support.scene import plots
@@ -39,7 +43,7 @@ class RejectedContour:
 
 
 class ReviewStage(PhasedStage[ValidationResult]):
-    key, title, result_type = "review", "Validate and review", ValidationResult
+    key, title, result_type = "review", _("Validate and review"), ValidationResult
     _selected = Stored[str](str, "review.row")
     _rejected = Stored[dict[str, RejectedContour]](dict[str, RejectedContour], "review.rejected")
 
@@ -62,6 +66,10 @@ class ReviewStage(PhasedStage[ValidationResult]):
             rows = judge_rows(self._scores(), self.tolerances)
             self._judged = key, sorted(rows, key=lambda row: not row.is_target)
         return self._judged[1]
+
+    @property
+    def verdicts(self) -> Verdicts:
+        return summarise(self.rows, self.current.judged_targets)
 
     @property
     def lacks_baseline(self) -> bool:
@@ -106,6 +114,16 @@ class ReviewStage(PhasedStage[ValidationResult]):
             if each.image in images and (present is None or contour in present)
         ]
 
+    def missing_for_itv(self) -> str:
+        """Why no ITV may be exported, if a target's contour was rejected."""
+        if not (targets := [each for each in self.rejected() if each.is_target]):
+            return ""
+        text = _(
+            "The ITV would hold what you rejected ({contours}): correct it and validate, or "
+            "accept it in {step}."
+        )
+        return text.format(contours=_listed(targets), step=self.reference)
+
     def validate(self) -> Job[ValidationResult]:
         yield from self.begin()
         built, names = self._model.current, self._model.structures
@@ -129,7 +147,8 @@ class ReviewStage(PhasedStage[ValidationResult]):
         for row in self.rows:
             if (row.structure, row.phase) == (structure, phase):
                 return row
-        raise InputError(f"The validation has no {structure} on phase {phase:g}%: see scores().")
+        text = _("The validation has no {name} on phase {phase:g}%: see scores().")
+        raise InputError(text.format(name=structure, phase=phase))
 
     def select(self, index: int) -> JudgedContour:
         row, decision = self.decided()[index]
@@ -153,11 +172,11 @@ class ReviewStage(PhasedStage[ValidationResult]):
         for row, decision in self.decided():
             is_open = not decision or (decision.stale and decision.verdict == ACCEPTED)
             if row.passed and is_open and row.contour not in rejected:
-                self.decide(row, ACCEPTED, "with all that pass")
+                self.decide(row, ACCEPTED, _("with all that pass"))
 
     def _require_done(self) -> None:
         if not self.done:
-            raise InputError("There is no up-to-date validation to review: validate first.")
+            raise InputError(_("There is no up-to-date validation to review: validate first."))
 
     def _scores(self) -> list[ContourScore]:
         """Release 0.1.0 kept the scores of assuming no motion only in the working folder."""
@@ -166,6 +185,16 @@ class ReviewStage(PhasedStage[ValidationResult]):
             with suppress(InputError):
                 return _read_scores(Path(self.current.folder))
         return [ContourScore.from_json(row | {"methods": row["methods"] or {}}) for row in stored]
+
+
+def describe_rejected(contours: Sequence[RejectedContour]) -> str:
+    text = _("Rejected, but still in the model: {contours}.")
+    return text.format(contours=_listed(contours)) if contours else ""
+
+
+def _listed(contours: Sequence[RejectedContour]) -> str:
+    text = _("{name} on {phase:g}%")
+    return ", ".join(text.format(name=each.structure, phase=each.phase) for each in contours)
 
 
 def _read_scores(folder: Path) -> list[ContourScore]:

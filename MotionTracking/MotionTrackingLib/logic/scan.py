@@ -1,10 +1,12 @@
-"""Stage 1: read a 4DCT, with any corrections to its phase table, into a sequence."""
+"""Read a 4DCT, with any corrections to its phase table, into a sequence."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 import slicer
+
+from slicer.i18n import tr as _
 
 from anatomyrt.errors import InputError
 from anatomyrt.io.file_table import FileRow
@@ -47,7 +49,7 @@ def _upgrade_tables(stored: Any) -> Any:
 
 
 class ScanStage(Stage[LoadedFourDCT]):
-    key, title, result_type = "load", "Load the 4DCT", LoadedFourDCT
+    key, title, result_type = "load", _("Load the 4DCT"), LoadedFourDCT
     _tables = Stored[SourceTables](SourceTables, "load.tables", _upgrade_tables)
 
     def __init__(self, settings: MotionSettings) -> None:
@@ -83,7 +85,8 @@ class ScanStage(Stage[LoadedFourDCT]):
     def require_phase(self, percent: float) -> None:
         if percent not in self.percents:
             phases = ", ".join(f"{each:g}" for each in self.percents)
-            raise InputError(f"The 4DCT has no phase {percent:g}%: choose from {phases}.")
+            text = _("The 4DCT has no phase {phase:g}%: choose from {phases}.")
+            raise InputError(text.format(phase=percent, phases=phases))
 
     def image(self, percent: float) -> str:
         self.require_phase(percent)
@@ -98,7 +101,7 @@ class ScanStage(Stage[LoadedFourDCT]):
         return [tables.source, tables.corrections]
 
     def missing(self) -> str:
-        return "" if self.source else "Choose a 4DCT, or press Load sample to try the module."
+        return "" if self.source else _("Choose a 4DCT, or press Load sample to try the module.")
 
     def choose(self, fourdct: str | Path | Node) -> None:
         settings = self.settings
@@ -117,7 +120,7 @@ class ScanStage(Stage[LoadedFourDCT]):
         yield from self.begin()
         # Noted now, as the inputs may change while the job runs.
         tables, fingerprint, output = self.tables, self.digest(), self.output_folder
-        source = required(self.source, "The 4DCT")
+        source = required(self.source, _("The 4DCT"))
         with scratch_folder() as raw:
             if not isinstance(source, Path):
                 source = yield from self._copy_from_scene(source, raw / "scene")
@@ -125,10 +128,10 @@ class ScanStage(Stage[LoadedFourDCT]):
             self._tables = replace(tables, rows=opened.rows, files=opened.files)
             if opened.problem:
                 raise InputError(opened.problem.cause, *opened.problem.hints)
-            summary, images = required(opened.summary, "The 4DCT"), []
+            summary, images = required(opened.summary, _("The 4DCT")), []
             frames: dict[float, Node] = {}
             for percent in summary.percents:
-                yield from self.pause(len(frames) / len(summary.percents), "Showing the phases")
+                yield from self.pause(len(frames) / len(summary.percents), _("Showing the phases"))
                 ct = read_raw(raw / f"{percent:g}.npz")
                 frames[percent] = volumes.set_volume(slicer.vtkMRMLScalarVolumeNode(), ct)
                 images.append(fingerprints.of_node(frames[percent]))
@@ -139,12 +142,14 @@ class ScanStage(Stage[LoadedFourDCT]):
 
     def _copy_from_scene(self, node: Node, raw: Path) -> Job[Path]:
         if node in self.results.nodes():
-            raise InputError("That is this module's own copy: choose the 4DCT that it came from.")
+            raise InputError(
+                _("That is this module's own copy: choose the 4DCT that it came from.")
+            )
         copy = self.work_folder / "scene" / self._source_fingerprint()
         named = scene_fourdct.named_volumes(scene_fourdct.members(node, self.results))
         raw.mkdir()
         for count, (name, volume) in enumerate(named.items()):
-            yield from self.pause(count / len(named), "Reading the scene")
+            yield from self.pause(count / len(named), _("Reading the scene"))
             write_raw(raw / f"{name}.npz", volume)
         yield from self.call(store_volumes, raw, copy)
         return copy
@@ -155,7 +160,7 @@ class ScanStage(Stage[LoadedFourDCT]):
             stage.discard()
         is_another = self.result and not {*images} & {*self.result.images}
         if is_another and self.settings.changed(*MotionSettings.OF_PATIENT):
-            self.message = "The last 4DCT's contours and patient settings were cleared."
+            self.message = _("The last 4DCT's contours and patient settings were cleared.")
             self.settings.clear(*MotionSettings.OF_PATIENT)
 
     def _add_nodes(self, frames: dict[float, Node]) -> None:

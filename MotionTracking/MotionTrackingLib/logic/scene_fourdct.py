@@ -3,6 +3,7 @@
 import re
 
 import slicer
+from slicer.i18n import tr as _
 
 from anatomyrt.errors import InputError
 from anatomyrt.geometry.grid import Volume
@@ -39,7 +40,7 @@ def named_volumes(nodes: list[Node]) -> dict[str, Volume]:
     by_file = {re.sub(r"[^\w%.,= ()-]", " ", name)[:100].strip(" ."): v for name, v in named}
     if len({name.lower() for name in by_file}) < len(named):
         raise InputError(
-            "Two of the volumes have the same name: give each its phase, as in CT 30%."
+            _("Two of the volumes have the same name: give each its phase, as in CT 30%.")
         )
     return by_file
 

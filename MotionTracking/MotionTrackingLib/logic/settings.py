@@ -1,5 +1,7 @@
 """All that a user can set. The panel's inputs show these, and a script can set them too."""
 
+from slicer.i18n import tr as _
+
 from anatomyrt.motion.estimate import TrackerSettings
 from anatomyrt.motion.management.margins import StrategySettings
 from anatomyrt.motion.management.strategies import STRATEGIES
@@ -21,16 +23,47 @@ AS_SCANNED = "From the images"
 RECORDING, CAMERA_NODE = "Recorded frames", "Model node (a camera)"
 CT_ONLY, CONTOURS, TRACKING, LIVE = "CT only", "Contours and motion", "Tracking error", "Live"
 SCAN_CHECK, STRATEGY, DOSE = "Scan check", "The chosen strategy", "Dose with motion"
-TRACK, MANAGE = "Track the tumour from the skin", "Manage motion: ITV, mid-position or gating"
+LOOP = "Hysteresis loop"
+MANAGE, BUILD, TREAT = "manage", "build", "treat"
 PHASES, USUAL_IMAGE, MID_POSITION = "The 4DCT's phases", "As suits the strategy", "Mid-position"
 IMAGE_KINDS = {"Average": "average", "MIP": "mip", MID_POSITION: "mid-position"}
 INHALES = {"As the file suggests": None, "Up": "up", "Down": "down"}
 BREATH, GATE = "The whole breath", "A gate"
 SESSION, GATED_SESSION = "A tracked session", "A tracked session, while its gate was open"
+TEXTS = {
+    FOURDCT_FOLDER: _("Folder (DICOM or volumes)"),
+    FOURDCT_FILE: _("Sequence file"),
+    WITH_4DCT: _("With the 4DCT, or none"),
+    FILE: _("File"),
+    FOLDER: _("Folder"),
+    SCENE: _("Scene"),
+    AS_STATED: _("As the files or names say"),
+    BY_NAME: _("As each name says"),
+    AS_SCANNED: _("From the images"),
+    RECORDING: _("Recorded frames"),
+    CAMERA_NODE: _("Model node (a camera)"),
+    CT_ONLY: _("CT only"),
+    CONTOURS: _("Contours and motion"),
+    LOOP: _("Hysteresis loop"),
+    TRACKING: _("Tracking error"),
+    LIVE: _("Live"),
+    SCAN_CHECK: _("Scan check"),
+    STRATEGY: _("The chosen strategy"),
+    DOSE: _("Dose with motion"),
+    PHASES: _("The 4DCT's phases"),
+    USUAL_IMAGE: _("As suits the strategy"),
+    **dict(zip(IMAGE_KINDS, (_("Average"), _("MIP"), _("Mid-position")), strict=True)),
+    **dict(zip(INHALES, (_("As the file suggests"), _("Up"), _("Down")), strict=True)),
+    BREATH: _("The whole breath"),
+    GATE: _("A gate"),
+    SESSION: _("A tracked session"),
+    GATED_SESSION: _("A tracked session, while its gate was open"),
+}
+"""What the panel shows for each, in the user's language."""
 
 
 class MotionSettings(Settings):
-    task = Choice(TRACK, MANAGE)
+    task = Choice(BUILD, MANAGE, TREAT)
     image = Setting(PHASES)
     mode = Setting(CT_ONLY)
     structure = Setting("")
@@ -88,6 +121,7 @@ class MotionSettings(Settings):
     lung_dice = Setting(DEFAULT_TOLERANCES["lung_dice"])
     lung_hausdorff_mm = Setting(DEFAULT_TOLERANCES["lung_hausdorff_mm"])
     comment = Setting("")
+    show_variants = Setting(False)
 
     export_itv = Setting(True)
 
@@ -122,7 +156,7 @@ class MotionSettings(Settings):
         day,
         day_contours,
         *(trace, scanned_s, inhale, phase_gate, igtvs, strategy, plan_on, reason),
-        *(dose_source, dose_file, dose_node, dose_over, dose_gate, session, static_on),
-        *(prescription_gy, relative_gy),
+        *(dose_source, dose_file, dose_node, dose_over, dose_gate, session),
+        *(static_on, prescription_gy, relative_gy),
     )
     """These belong to one patient's 4DCT, and are cleared when another is loaded."""

@@ -1,4 +1,4 @@
-"""Managing motion, stage 3: follow the targets once, then compare strategies as settings change."""
+"""Follow the targets once, then compare strategies as settings change."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
@@ -6,14 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from slicer.i18n import tr as _
 
 from anatomyrt.errors import InputError, Problem
 from anatomyrt.geometry.structure import Structure
 from anatomyrt.io.storage.raw import read_raw_case
 from anatomyrt.io.strategy_file import read_basis
+from anatomyrt.motion.management.basis import StrategyBasis
 from anatomyrt.motion.management.margins import StrategySettings
 from anatomyrt.motion.management.results import MotionFindings, Strategy
-from anatomyrt.motion.management.strategies import StrategyBasis, compare_strategies
+from anatomyrt.motion.management.strategies import compare_strategies
 from anatomyrt.motion.results import StructureMotion
 from anatomyrt.slicer_support import fingerprints
 from anatomyrt.slicer_support.logic.jobs import Job, scratch_folder
@@ -59,7 +61,7 @@ class Table:
 
 
 class StrategyStage(PhasedStage[Followed]):
-    key, title, result_type = "strategies", "Compare strategies", Followed
+    key, title, result_type = "strategies", _("Compare strategies"), Followed
     _table = Stored[Table](Table, "strategies.table")
     _target = Stored[str](str, "strategies.target")
 
@@ -121,9 +123,9 @@ class StrategyStage(PhasedStage[Followed]):
 
     def viewpoint(self) -> tuple[list[float], float, tuple[float, ...]]:
         """For `look_at`: from the front left, with room for a PTV."""
-        motion = required(self.shown_motion, "The target")
-        side_mm = 10 * (motion.volume_cc or 0) ** (1 / 3)
-        return motion.mid_position_mm, 2 * (side_mm + motion.peak_to_peak_mm) + 30, (0.5, -1, 0.2)
+        motion = required(self.shown_motion, _("The target"))
+        size_mm = 2 * (motion.side_mm + motion.peak_to_peak_mm) + 30
+        return motion.mid_position_mm, size_mm, (0.5, -1, 0.2)
 
     def inputs(self) -> Any:
         return [self._model.inputs(), self._checking.inputs(), typed_names(self.settings.igtvs)]
@@ -149,9 +151,9 @@ class StrategyStage(PhasedStage[Followed]):
     def follow(self) -> Job[None]:
         """The slow part. It checks the scan too, as it knows each target's whole path."""
         yield from self.begin()
-        _ = self.strategy_settings  # A slip in them is reported before the work.
+        self.strategy_settings  # noqa: B018 (a slip in them is reported before the work)
         fingerprint, checked, folder = self.digest(), self._checking.digest(), self.output_folder
-        fourdct, structures, options = self._model.arguments(folder)
+        fourdct, structures, options = yield from self._model.arguments(folder)
         igtvs, path = typed_names(self.settings.igtvs), folder / "strategies.basis"
         trace = self.settings.trace, self._checking.trace_options
         with scratch_folder() as raw:
@@ -189,7 +191,7 @@ class StrategyStage(PhasedStage[Followed]):
             display.SetSegmentOpacity3D(each.name, PTV_OPACITY)
 
     def require_rows(self) -> list[Strategy]:
-        table = required(self.table, "The comparison")
+        table = required(self.table, _("The comparison"))
         if table.problem:
             raise InputError(table.problem.cause, *table.problem.hints)
         return list(table.rows)
@@ -198,7 +200,7 @@ class StrategyStage(PhasedStage[Followed]):
         if not self._basis or self._basis[0] != self.fingerprint:
             if not self.current.basis.exists():
                 raise InputError(
-                    "The comparison's file has left the working folder: press Compare."
+                    _("The comparison's file has left the working folder: press Compare.")
                 )
             self._basis = self.fingerprint, read_basis(self.current.basis)
         return self._basis[1]
