@@ -117,7 +117,8 @@ def load_series(uid):
         node = scene.AddNewNodeByClass(segmentations.SEGMENTATION, name)
         node.GetSegmentation().SetSourceRepresentationName(segmentations.PLANAR_CONTOUR)
         for structure in read_case(files[0], dose=False).structures.values():
-            add_planar_segment(node, structure.name, structure.shape.polygons)
+            if structure.volume_cc:
+                add_planar_segment(node, structure.name, structure.shape.polygons)
     elif header.Modality == "RTDOSE":
         node = _volume(
             name, sitk.ReadImage(files[0], sitk.sitkFloat32) * float(header.DoseGridScaling)

@@ -250,3 +250,25 @@ def test_phases_in_the_scene_keep_their_identity(host, logic, tmp_path, change):
     assert {each.patient for each in found} == {"C3"}
     assert ({each.frame for each in found} == {study.frame}) == (change is not transform)
     assert ({each.series for each in found} == set(series)) == (change is None)
+
+
+def test_a_clinics_own_files_pass_through_the_database_and_the_worker(host, logic, real_data):
+    folder = real_data / "dicom/prostate"
+    series = host.import_dicom(folder)
+    uid = next(uid for uid, kind in series.items() if kind == "RTSTRUCT")
+    direct, copies = read_case(folder), []
+    choice = replace(dicom.choice_of(uid), series="")
+    picked = read_case(run(sources.from_database(logic.stage, choice)))
+    assert (picked.id, picked.prescription_gy) == (direct.id, direct.prescription_gy)
+    contours = host.load_dicom(uid)
+
+    def job():
+        copies.append((yield from sources.case_from_scene(logic.stage, contours)))
+
+    run(job())
+    host.application.selected.panel.start("pick", job())
+    host.wait_for_job()
+    assert copies == [copies[0]] * 2
+    assert identity(copies[0])["patient"] == identity(folder)["patient"]
+    for name, structure in read_case(copies[0]).structures.items():
+        assert structure.volume_cc == pytest.approx(direct.structures[name].volume_cc, rel=0.01)

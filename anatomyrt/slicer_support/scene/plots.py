@@ -17,6 +17,8 @@ DATA_FOLDER = "Plot data"
 MARGIN = 0.03
 """Of the data's span: what an axis adds at each free end, so that no curve lies on the frame."""
 BAND_STRIPES, BAND_PALENESS = 400, 0.75  # Chosen by eye; the stripes merge up to 1,200 px.
+MAX_NAME = 18
+"""Characters in the legend, whose width is taken from the plot."""
 Range = tuple[float | None, float | None]
 Line = Literal["Solid", "Dash", "Dot", "None"]
 
@@ -43,7 +45,7 @@ def band(
     ends = np.column_stack([np.interp(levels, heights, edge) for edge in (low, high)])
     ends[1::2] = ends[1::2, ::-1]
     pale = [1 - (1 - BAND_PALENESS) * (1 - part) for part in colour]
-    return PlotSeries(name, ends.ravel(), levels.repeat(2), pale, width=5)
+    return PlotSeries(name, ends.ravel(), levels.repeat(2), pale, width=3)
 
 
 def set_table(node: Node, columns: Mapping[str, Any]) -> Node:
@@ -120,7 +122,8 @@ def _line(results: ResultNodes, key: str, series: PlotSeries) -> Node:
     set_table(table, {"x": np.repeat(series.x, copies), "y": np.repeat(series.y, copies)})
     line = results.node(f"{key} line", "vtkMRMLPlotSeriesNode")
     modifying = line.StartModify()
-    line.SetName(series.name)
+    name, kept = series.name, MAX_NAME // 2
+    line.SetName(name if len(name) <= MAX_NAME else f"{name[:kept]}…{name[1 - kept :]}")
     line.SetPlotType(line.PlotTypeScatter)
     line.SetAndObserveTableNodeID(table.GetID())
     line.SetXColumnName("x")
