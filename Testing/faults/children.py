@@ -6,6 +6,7 @@ import signal
 import sys
 import traceback
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -65,17 +66,19 @@ def killed_after(seconds):
     return prepare
 
 
-def killed_at_step(step, folder):
-    """Just before that many opens, renames and deletions under `folder`."""
+def on_each_step(function, folder):
+    """Calls it just before each open, rename and deletion under `folder`."""
 
-    def count(event, arguments):
-        nonlocal step
+    def hook(event, arguments):
         if event in FILE_CHANGES and str(folder) in str(arguments[0]):
-            step -= 1
-            if step < 0:
-                os.kill(os.getpid(), signal.SIGKILL)
+            function()
 
-    return lambda: sys.addaudithook(count)
+    return lambda: sys.addaudithook(hook)
+
+
+def killed_at_step(step, folder):
+    steps = count()
+    return on_each_step(lambda: next(steps) == step and signal.raise_signal(signal.SIGKILL), folder)
 
 
 def with_room_for(size, fatal=False):

@@ -1,6 +1,7 @@
 """One small, sound file for each reader, and what reading it gives."""
 
 import gzip
+import json
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass, replace
@@ -22,7 +23,7 @@ from anatomyrt.geometry.surface import Surface
 from anatomyrt.io import images
 from anatomyrt.io.beam_files import read_beam, read_commissioning, read_ct_curve, write_beam
 from anatomyrt.io.cases import read_case
-from anatomyrt.io.cases.folder import write_case_folder
+from anatomyrt.io.cases.folder import CONTOURS_SUFFIX, write_case_folder
 from anatomyrt.io.dicom.beams import read_beams
 from anatomyrt.io.fourdct import read_fourdct
 from anatomyrt.io.fourdct.points import read_points, write_points
@@ -36,7 +37,7 @@ from anatomyrt.io.protocol_table import read_goal_table
 from anatomyrt.io.recordings.camera import write_camera_transform
 from anatomyrt.io.recordings.frames import AXES, list_frames, read_camera_transform, read_xrays
 from anatomyrt.io.recordings.sessions import read_session
-from anatomyrt.io.recordings.traces import read_trace
+from anatomyrt.io.recordings.traces import read_signal, read_trace
 from anatomyrt.io.storage.raw import read_raw_case, write_raw_case
 from anatomyrt.io.strategy_file import read_basis, write_basis
 from anatomyrt.io.surfaces import SURFACE_SUFFIXES, read_surface, write_surface
@@ -299,6 +300,30 @@ def _dicom_segmentation(folder):
     return Sample(b.save(folder, dataset, b.rtdose())[0], _case)
 
 
+def _contours(folder):
+    write_case_folder(folder, CASE)
+    path = folder / f"a{CONTOURS_SUFFIX}"
+    path.write_text(json.dumps({"GTV": np.array(b.box()).tolist()}))
+    return Sample(path, _case)
+
+
+def _phase_contours(folder):
+    slices = {p: b.phase(p, f"Gated, {p}%", heights=(-3, 0, 3), size=(4, 4)) for p in (0, 50)}
+    b.save(folder / "ct", *slices[0], *slices[50])
+    (path,) = b.save(folder, b.rtstruct({"GTV": b.box()}, slices[50]))
+
+    def read(path):
+        scan = read_fourdct(folder / "ct", [path])
+        return [{"notes": scan.notes}, *((p.percent, p.structures) for p in scan.phases)]
+
+    return Sample(path, read)
+
+
+def _phase_mask(folder):
+    sequence, path = _sequence(folder).path, _segmentation(folder).path
+    return Sample(path, lambda _: read_fourdct(sequence, [f"{path}@50"]).phases)
+
+
 def _named_labels(folder):
     table = '<LabelTable><Label Key="1">liver</Label><Label Key="2">spleen</Label></LabelTable>'
     path = nifti(folder / "a.nii.gz", (NOISE // 20).astype(int), xml=table)
@@ -353,6 +378,7 @@ SAMPLES = {
     "beam": _beam,
     **{f"{n}.dat": partial(_commissioning, f"{n}.dat") for n in ("tpr", "of", "params", "primflu")},
     "trace": partial(_table, read_trace),
+    "signal": partial(_table, read_signal),
     "X-rays": partial(_table, read_xrays),
     "frames": _frames,
     "points": _points,
@@ -368,6 +394,9 @@ SAMPLES = {
     "machine of a plan": partial(_arc, read_machine),
     "REG": _registration,
     "SEG": _dicom_segmentation,
+    "contours": _contours,
+    "RTSTRUCT of a phase": _phase_contours,
+    "mask of a phase": _phase_mask,
     "named labels": _named_labels,
     "strategy basis": _basis,
     **{f"raw {name}": partial(_raw, name) for name in ("structures", "dose.npz")},

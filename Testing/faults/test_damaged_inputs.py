@@ -3,16 +3,31 @@
 import os
 import re
 import zlib
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from anatomyrt.errors import InputError
+from Testing.faults.census import functions_run_by, functions_that
 from Testing.faults.children import capped, in_child
 from Testing.faults.samples import SAMPLES, is_noted, leaves
 
 CUTS, MUTANTS = (n * int(os.environ.get("ANATOMYRT_FUZZ", "1")) for n in (24, 40))
+UNTRIED = {
+    **dict.fromkeys(
+        ["dicom/patient:series_label", "dicom/export/study:of"],
+        "Reads again a file that was already read whole",
+    ),
+    **dict.fromkeys(
+        [f"validation_folder:read_{part}" for part in ("record", "comparison", "overview")],
+        "Needs a whole validation, which is slow",
+    ),
+    "dicom/dose:is_zero": "Leaves any damage to read_dose",
+    "dicom/images/pixels:_decoded_by_itk": "Only for lossless JPEG, which has no sample yet",
+    "storage/outputs:_receipts": "Any bytes are text to it",
+}
 ODD_NUMBERS = b"0 -1 nan inf 1e308 1e-320 99999 4294967296 1e999 [] null \xd9\xa3".split()
 ODD_WORDS = [b"\0\0\0\0", b"\xff\xff\xff\xff", b"\xff\xff\xff\x7f", b"\0\0\xc0\x7f", b"\0\0\0\x40"]
 
@@ -141,6 +156,15 @@ def test_a_plan_cut_just_before_its_patient_position_is_refused(tmp_path):
     sample = SAMPLES["beams of a plan"](tmp_path)
     whole = sample.path.read_bytes()
     assert read_each(sample, [whole[: whole.index(b"\x0a\x30\x80\x01")]]) == []
+
+
+def test_every_reader_has_a_sample(tmp_path):
+    tried = set()
+    for name, make in SAMPLES.items():
+        (tmp_path / name).mkdir()
+        sample = make(tmp_path / name)
+        tried |= functions_run_by(partial(sample.read, sample.path))
+    assert not (odd := (functions_that("read") - tried) ^ UNTRIED.keys()), f"See SAMPLES: {odd}"
 
 
 def test_a_totals_row_is_not_taken_for_a_frame(tmp_path):

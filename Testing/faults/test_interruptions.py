@@ -6,12 +6,13 @@ import shutil
 import signal
 import time
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import count
 
 import numpy as np
 import pydicom
 import pytest
+import SimpleITK as sitk
 
 from anatomyrt.errors import InputError
 from anatomyrt.geometry.grid import Volume
@@ -32,13 +33,26 @@ from anatomyrt.workflows.planning.library import add_cases
 from anatomyrt.workflows.planning.match import match_cases
 from anatomyrt.workflows.planning.options import PredictionOptions
 from anatomyrt.workflows.planning.review import write_match_report
-from Testing.faults.children import in_child, killed_after, killed_at_step, with_room_for
+from Testing.faults.census import functions_run_by, functions_that
+from Testing.faults.children import (
+    in_child,
+    killed_after,
+    killed_at_step,
+    on_each_step,
+    with_room_for,
+)
 from Testing.faults.samples import CASE, GRID, NOISE
+from Testing.faults.writers import WRITERS
 from Testing.motion.toy_model import toy_model
 from Testing.planning.small_pelvis import patient
 
 EXPORTS = ["model", "objectives", "DICOM", "case folder", "NIfTI", "plan", "report"]
-KILLS_PER_EXPORT, KILLS_OF_IMPORT = 10, 30
+KILLS_PER_EXPORT, KILLS_OF_IMPORT, KILLS_PER_WRITER = 10, 30, 4
+UNTRIED = {
+    "storage/raw:write_raw": "Temporary, and read only once its writer has finished",
+    "storage/raw:write_raw_case": "As write_raw",
+    "validation_folder:write_validation": "Needs a whole validation, which is slow",
+}
 
 
 @pytest.fixture(scope="module")
@@ -72,8 +86,8 @@ def exports(home):
     ]
     plans = []
 
-    def plan_once(*arguments):
-        plans.extend([] if plans else [make_plan(*arguments)])
+    def plan_once(*arguments, **keywords):
+        plans.extend([] if plans else [make_plan(*arguments, **keywords)])
         return plans[0]
 
     def plan(version, folder):
@@ -108,9 +122,11 @@ def content(path):
     """All of a file but the time of writing."""
     if path.suffix == ".dcm":
         return [(e.tag, e.value) for e in pydicom.dcmread(path) if e.VR not in ("DA", "TM")]
-    if path.suffix == ".model":
+    if path.suffix in (".model", ".npz"):
         with np.load(path) as arrays:
             return {name: array.tobytes() for name, array in arrays.items()}
+    if path.suffix == ".h5":
+        return sitk.ReadTransform(str(path)).GetParameters()
     if path.name == "plan.json":
         return json.loads(path.read_bytes()) | {"seconds": None}
     return re.sub(
@@ -132,16 +148,21 @@ class Trial:
         write(0, self._kept)
         write(1, home / "new")
         self.old, self.new = contents(self._kept), contents(home / "new")
-        self.sizes = {p.stat().st_size for p in (home / "new").rglob("*") if p.is_file()}
+        self.sizes = {
+            p.stat().st_size for p in (home / "new").rglob("*") if p.is_file() and p.name[0] != "."
+        }
         assert self.old != self.new
 
-    def run(self, fault, over_old=True):
+    def _lay_out(self, over_old):
         shutil.rmtree(self.folder.parent, ignore_errors=True)
         if over_old:
             shutil.copytree(self._kept, self.folder)
         else:
             self.folder.parent.mkdir()
-        ending = in_child(self.write, fault)
+
+    def run(self, fault, over_old=True):
+        self._lay_out(over_old)
+        ending = in_child(lambda: self.write() and None, fault)
         found = contents(self.folder)
         assert all(found[name] in (self.old[name], self.new[name]) for name in found)
         assert found.keys() == self.old.keys() or not over_old
@@ -150,6 +171,13 @@ class Trial:
             with pytest.raises(InputError, match="interrupted"):
                 (read_match if self.name == "plan" else read_case)(self.folder)
         return ending
+
+    def count_steps(self):
+        """How many moments `killed_at_step` can choose from."""
+        steps = []
+        self._lay_out(over_old=True)
+        prepare = on_each_step(lambda: steps.append(None), self.folder.parent)
+        return in_child(lambda: (self.write(), len(steps))[1], prepare).value
 
     def finish(self):
         self.write()
@@ -194,8 +222,13 @@ def test_a_folder_killed_before_each_step(exports, tmp_path, name, over_old):
 
 
 def test_an_export_on_a_full_disk(trial):
+    fill_the_disk(trial)
+
+
+def fill_the_disk(trial):
+    """It ends with a kill in the middle of the largest file."""
     largest = max(trial.sizes)
-    for room in (0, 100, largest // 2, largest - 40):
+    for room in (0, min(100, largest // 4), largest // 2, largest - min(40, largest // 4)):
         refusal = trial.run(with_room_for(room)).refusal
         assert "disk space" in refusal
         assert trial.name == "objectives" or contents(trial.folder) == trial.old
@@ -203,6 +236,27 @@ def test_an_export_on_a_full_disk(trial):
     trial.run(with_room_for(largest // 2, fatal=True))
     assert trial.name == "objectives" or contents(trial.folder) == trial.old
     trial.finish()
+
+
+@pytest.fixture(scope="module")
+def writers(tmp_path_factory):
+    return cache(lambda name: WRITERS[name](tmp_path_factory.mktemp("in")))
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_writer_that_is_killed_or_fills_the_disk(writers, tmp_path, name):
+    trial = Trial(name, writers(name), tmp_path)
+    steps = trial.count_steps()
+    for step in np.random.default_rng(0).permutation(steps)[: KILLS_PER_WRITER - 1]:
+        assert trial.run(killed_at_step(step, trial.folder.parent)).killed_by
+        trial.finish()
+    fill_the_disk(trial)
+
+
+def test_every_writer_has_a_trial(exports, writers, tmp_path):
+    jobs = [*exports.values(), *map(writers, WRITERS)]
+    tried = functions_run_by(lambda: [job(0, tmp_path / str(n)) for n, job in enumerate(jobs)])
+    assert not (odd := (functions_that("write") - tried) ^ UNTRIED.keys()), f"See WRITERS: {odd}"
 
 
 def stored(path):

@@ -18,7 +18,7 @@ from anatomyrt.errors import InputError
 from anatomyrt.planning.case import Beam
 from anatomyrt.planning.definitions import implied_definition, operands, parse_definition
 from anatomyrt.planning.protocol import TARGETS, Derived, Protocol, Ring, Role
-from anatomyrt.planning.slips import GoalSetting, first_part, is_target_like, require_meant
+from anatomyrt.planning.slips import GoalSetting, require_meant
 
 BUILT_IN = ("cervix", "cervix-nodal-boost", "head-and-neck", "lung-sbrt", "prostate")
 MAX_FILE_BYTES = 1_000_000
@@ -119,9 +119,9 @@ def find_slips(document: Mapping[str, Any]) -> Iterator[tuple[str, str, InputErr
             levels_gy=list(levels.values()),
             fractions=document["fractions"],
             own_gy=levels.get(table.get("level", name)),
-            part=first_part(name, definitions),
-            is_target_like=is_target_like(name, definitions),
+            name=name,
             criteria=list(criteria.values()),
+            definitions=definitions,
         )
         for text, criterion in criteria.items():
             try:

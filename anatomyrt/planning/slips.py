@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from anatomyrt.dose.dvh.goals import UNIFORM, Criterion, Goal
 from anatomyrt.dose.dvh.grammar import MAX_RELATIVE_DOSE, has_bare_value, sign_in_words
@@ -34,11 +34,14 @@ class GoalSetting:
     fractions: int
     own_gy: float | None
     """The prescription that the structure has or shares."""
-    part: str
-    """The structure's `first_part`."""
-    is_target_like: bool
+    name: str
     criteria: Sequence[Criterion]
     """All of the structure's."""
+    definitions: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def is_target(self) -> bool:
+        return bool(self.own_gy) or is_target_like(self.name, self.definitions)
 
 
 def require_meant(text: str, criterion: Criterion, setting: GoalSetting) -> None:
@@ -83,11 +86,10 @@ def _require_clear_unit(
     value, highest_gy = criterion.value, max(setting.levels_gy)
     if metric.kind in ("V", "CV") and criterion.sense == ">=" and 0 < value <= 1:
         raise InputError(f"{text!r} may mean {100 * value:g}% or {value:g}%: add the unit.")
-    is_target = setting.own_gy or setting.is_target_like
     most_gy = MAX_DOSE_SHARE * highest_gy
-    if is_target and criterion.sense == ">=" and _is_coverage(criterion, metric):
+    if setting.is_target and criterion.sense == ">=" and _is_coverage(criterion, metric):
         most_gy = MAX_COVERAGE_SHARE * (setting.own_gy or highest_gy)
-    elif is_target and _is_sbrt(setting) and value <= 100:  # Its maximum is over 100%.
+    elif setting.is_target and _is_sbrt(setting) and value <= 100:  # Its maximum is over 100%.
         most_gy = MAX_SBRT_SHARE * highest_gy
     is_high = metric.is_dose and value >= MIN_COVERAGE_PERCENT and value > most_gy
     if is_high or (metric.kind == "D2cm" and value >= highest_gy):
@@ -105,7 +107,7 @@ def _reversed(criterion: Criterion, metric: Metric, setting: GoalSetting) -> str
         is_worse = metric.kind != "CI" and wants_more != (metric.kind == "PCI")
         return "a worse index" if is_worse and not _is_in_range(criterion, setting.criteria) else ""
     dose_gy = _dose_gy(criterion, metric, setting)
-    if not (setting.own_gy or setting.is_target_like):
+    if not setting.is_target:
         return "more dose in an organ" if wants_more and _spares(criterion, metric, setting) else ""
     if _is_in_range(criterion, setting.criteria):
         return ""
@@ -120,10 +122,11 @@ def _reversed(criterion: Criterion, metric: Metric, setting: GoalSetting) -> str
 
 def _spares(criterion: Criterion, metric: Metric, setting: GoalSetting) -> bool:
     """Whether the structure is one to spare. Where its name does not tell, the goal's form does."""
-    if name := standard_name(setting.part):
+    part = first_part(setting.name, setting.definitions)
+    if name := standard_name(part):
         if not name.startswith(TREATED):
             return True
-    elif re.search(r"(?i)[pcgi]tv|tumou?r|target|boost", setting.part):
+    elif re.search(r"(?i)[pcgi]tv|tumou?r|target|boost", part):
         return False
     share = _dose_gy(criterion, metric, setting) / min(setting.levels_gy)
     is_treated = metric.kind in ("Dmean", "Dmedian", "gEUD") and 100 * share >= MIN_COVERAGE_PERCENT

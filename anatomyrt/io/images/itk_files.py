@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 DAMAGE = (RuntimeError, EOFError, gzip.BadGzipFile, zlib.error, UnicodeDecodeError)
 """The last comes from error messages that quote the damaged bytes."""
 MAX_DEFLATION = 1032  # zlib's highest possible ratio.
+MAX_BYTES_PER_VALUE = 32  # More than a double takes as text.
 _HEADER_BYTES, _CHUNK_BYTES = 1 << 22, 1 << 16
 
 
@@ -29,6 +30,8 @@ def require_room_for(path: Path, values: int) -> None:
     is_detached = path.suffix.lower() in (".nhdr", ".mhd")
     if not is_detached and values > MAX_DEFLATION * path.stat().st_size:
         raise EOFError
+    if not is_detached and path.stat().st_size > _HEADER_BYTES + MAX_BYTES_PER_VALUE * values:
+        raise RuntimeError("far longer than its header says")
 
 
 def require_whole(path: Path, image: Any) -> None:
