@@ -58,14 +58,14 @@ def _samples(surface: Surface) -> tuple[Array, Array]:
         return surface.vertices, np.ones(len(surface.vertices))
     areas = np.linalg.norm(surface.area_vectors, axis=1)
     at_vertices = np.bincount(surface.triangles.ravel(), np.repeat(areas, 3)) / 12
-    centroids = surface.vertices[surface.triangles.T].mean(axis=0)
+    centroids = surface.vertices.take(surface.triangles.T, 0).mean(axis=0)
     return np.vstack([surface.vertices, centroids]), np.r_[at_vertices, 0.75 * areas]
 
 
 def _distances(points: Array, surface: Surface) -> Array:
     if not len(surface.triangles):
         return np.asarray(KDTree(surface.vertices).query(points)[0])
-    corners = surface.vertices[surface.triangles.T]
+    corners = surface.vertices.take(surface.triangles.T, 0)
     tree = KDTree(corners.mean(axis=0), balanced_tree=False)
     frames = _triangle_frames(*corners)
     gaps = []

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from anatomyrt.arrays import Array
+from anatomyrt.geometry.interpolation import POINTS_AT_ONCE, on_lattice, trilinear
 
 LATTICE_TOLERANCE_VOXELS = 1e-2  # Allows for the rounding of positions in file headers.
 MAX_COORDINATE_MM = 10_000  # No scanner reaches further from its origin.
@@ -77,7 +78,14 @@ class Grid:
     def centres(self, where: Array | None = None) -> Array:
         """Voxel centres: all of them as (k, j, i, 3), or those of a mask as (n, 3)."""
         if where is None:
-            return self.to_world(np.moveaxis(np.indices(self.shape)[::-1], 0, -1))
+            k, j, i = (
+                np.outer(range(n), step)
+                for n, step in zip(self.shape, self.axes.T[::-1], strict=True)
+            )
+            plane = j[:, None] + (i + self.origin)
+            # Adding whole rows is far quicker than adding three numbers at a time.
+            rows = np.tile(k, len(i))[:, None] + plane.reshape(len(j), 3 * len(i))
+            return np.asarray(rows.reshape(*self.shape, 3))
         return self.to_world(np.argwhere(where)[:, ::-1])
 
     def lattice_offset(self, other: "Grid") -> Array | None:
@@ -134,30 +142,39 @@ class Volume:
 
     def sample(self, points: ArrayLike, outside: float = np.nan, order: Literal[0, 1] = 1) -> Array:
         """Interpolate at points. Edge voxels hold to their outer faces; beyond is `outside`."""
-        offsets = np.reshape(points, (-1, 3)).T - self.grid.origin[:, None]
-        index = np.linalg.inv(self.grid.axes)[::-1] @ offsets
-        last = np.array(self.grid.shape)[:, None] - 1
-        inside = ((index >= -0.5) & (index <= last + 0.5)).all(axis=0)
-        index = np.fmin(np.fmax(index, 0), last)  # Unlike clip, this also replaces NaN.
-        if order:
-            sampled = _trilinear(self.values, index)
-        else:
-            sampled = self.values[tuple((index + 0.5).astype(np.intp))].astype(float)
-        return np.where(inside, sampled, outside).reshape(np.shape(points)[:-1])
+        rows, inverse = np.reshape(points, (-1, 3)), np.linalg.inv(self.grid.axes)[::-1]
+        sampled, last = np.empty(len(rows)), np.array(self.grid.shape)[:, None] - 1
+        for start in range(0, len(rows), POINTS_AT_ONCE):
+            part = slice(start, start + POINTS_AT_ONCE)
+            index = inverse @ np.subtract(rows[part].T, self.grid.origin[:, None], order="C")
+            inside = ((index >= -0.5) & (index <= last + 0.5)).all(axis=0)
+            if order:
+                sampled[part] = trilinear(self.values, index)
+            else:
+                nearest = np.fmin(np.fmax(index, 0), last) + 0.5
+                sampled[part] = self.values[tuple(nearest.astype(np.intp))]
+            sampled[part][~inside] = outside
+        return sampled.reshape(np.shape(points)[:-1])
 
     def resampled(self, grid: Grid, outside: float = np.nan, order: int = 1) -> "Volume":
         """This image on another grid, as float32, with the edge rule of `sample`."""
-        from scipy import ndimage
-
         matrix = np.linalg.solve(self.grid.axes, grid.axes)[::-1, ::-1]
         offset = self.grid.to_index(grid.origin)[::-1]
-        values = ndimage.affine_transform(
-            self.values, matrix, offset, grid.shape, np.float32, order, mode="nearest"
-        )
+        if order <= 1 and np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal()):
+            lattice = zip(offset, matrix.diagonal(), grid.shape, strict=True)
+            indices = [start + step * np.arange(count) for start, step, count in lattice]
+            values = on_lattice(self.values, indices, order)
+        else:
+            from scipy import ndimage
+
+            values = ndimage.affine_transform(
+                self.values, matrix, offset, grid.shape, np.float32, order, mode="nearest"
+            )
         index = np.ogrid[tuple(slice(n) for n in grid.shape)]
         for row, start, size in zip(matrix, offset, self.grid.shape, strict=True):
             position = sum(step * i for step, i in zip(row, index, strict=True) if step) + start
-            np.copyto(values, outside, where=(position < -0.5) | (position > size - 0.5))
+            if (beyond := (position < -0.5) | (position > size - 0.5)).any():
+                np.copyto(values, outside, where=beyond)
         return Volume(grid, values)
 
     def window(self, box: tuple[slice, ...]) -> "Volume":
@@ -186,18 +203,3 @@ def nonzero_box(values: Array, margin: int = 0) -> tuple[slice, ...]:
 
 def _array_keys(name: str) -> tuple[str, str, str]:
     return (f"{name}.origin", f"{name}.axes", name) if name else ("origin", "axes", "values")
-
-
-def _trilinear(values: Array, index: Array) -> Array:
-    """As scipy's `map_coordinates`, whose import takes longer than a patient's DVHs."""
-    low = index.astype(np.intp)
-    shares = index - low
-    corners = np.stack([low, low + (shares > 0)], axis=1)
-    if values.flags.c_contiguous:
-        k, j, i = corners * np.array(values.strides)[:, None, None] // values.itemsize
-        cube = values.ravel().take(k[:, None, None] + j[:, None] + i)
-    else:
-        cube = values[corners[0][:, None, None], corners[1][:, None], corners[2]]
-    for share in shares:
-        cube = cube[0] + share * np.subtract(cube[1], cube[0], dtype=float)
-    return np.asarray(cube)

@@ -26,7 +26,7 @@ class Surface:
     @property
     def area_vectors(self) -> Array:
         """Each triangle's outward normal, scaled by its area."""
-        a, b, c = self.vertices[self.triangles.T]
+        a, b, c = self.vertices.take(self.triangles.T, 0)
         return np.asarray(np.cross(b - a, c - a) / 2)
 
     @property
@@ -55,5 +55,5 @@ class Surface:
     def _cones(self) -> tuple[Array, Array]:
         """Signed volumes and centroids of the tetrahedra from the mean vertex to each triangle."""
         apex = self.vertices.mean(axis=0)
-        a, b, c = (self.vertices - apex)[self.triangles.T]
+        a, b, c = (self.vertices - apex).take(self.triangles.T, 0)
         return np.einsum("ij,ij->i", a, np.cross(b, c)) / 6, apex + (a + b + c) / 4

@@ -12,6 +12,7 @@ from scipy.spatial import KDTree
 from anatomyrt.arrays import Array
 from anatomyrt.errors import Hint, InputError
 from anatomyrt.geometry.grid import Grid, Volume
+from anatomyrt.geometry.morphology import box_maximum
 from anatomyrt.geometry.rasterise import surface_mask
 from anatomyrt.geometry.rigid import moved, rigid_design, rigid_step
 from anatomyrt.geometry.surface import Surface
@@ -163,7 +164,7 @@ class DayMatch:
         scanned = np.pad(self.field.values, padding)
         lungs = self.lungs.resampled(wider, outside=0, order=0).values > 0
         reach = 2 * np.ceil(WALL_MM / grid.spacing[::-1]).astype(int) + 1
-        wall = ndimage.maximum_filter(lungs, reach) & ~scanned
+        wall = box_maximum(lungs, reach) & ~scanned
         if wall.any():  # Where the field cuts a lung open, tissue is put round it.
             values = np.where(
                 scanned, np.pad(self.day_ct.values, padding), np.where(wall, 0, AIR_HU)

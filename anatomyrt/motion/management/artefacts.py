@@ -155,9 +155,11 @@ def _differences(stack: Array) -> Array:
 
     Every moving pixel counts alike. Otherwise the diaphragm, as it enters a slice, would decide.
     """
-    changes = stack - stack.mean(axis=1, keepdims=True)
-    changes /= np.sqrt(changes.var(axis=1, keepdims=True) + NOISE_HU**2)
-    products = (changes @ changes.transpose(0, 2, 1)).astype(float)
+    products = np.empty((len(stack), stack.shape[1], stack.shape[1]))
+    for k, phases in enumerate(stack):
+        changes = phases - phases.mean(axis=0)
+        changes /= np.sqrt(np.square(changes).mean(axis=0) + NOISE_HU**2)
+        products[k] = changes @ changes.T
     own = np.einsum("kii->ki", products)
     return np.asarray(np.sqrt((own[:, :, None] + own[:, None] - 2 * products).clip(0)))
 

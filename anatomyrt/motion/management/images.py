@@ -6,6 +6,7 @@ from scipy import ndimage
 from anatomyrt.arrays import Array
 from anatomyrt.errors import Hint, InputError
 from anatomyrt.geometry.grid import Grid, Volume, box_corners
+from anatomyrt.geometry.interpolation import trilinear
 from anatomyrt.geometry.occupancy import fullest_voxels
 from anatomyrt.geometry.structure import Structure
 from anatomyrt.motion.cache import in_threads
@@ -113,7 +114,9 @@ def mid_position_ct(
         for j, phase in enumerate(scan.phases):
             index = _indices(plane, middle.to_phase(j), image.grid)
             inside = np.minimum(np.maximum(index, 0), last)
-            values = ndimage.map_coordinates(phase.original.ct.values, inside, np.float32, order=1)
+            values = trilinear(phase.original.ct.values, inside.reshape(3, -1)).reshape(
+                index[0].shape
+            )
             samples.append(np.where((np.abs(index - inside) <= 0.5).all(axis=0), values, np.inf))
             fraction = inside - np.floor(inside)
             variance += fraction * (1 - fraction)
@@ -137,7 +140,7 @@ def at_mid_position(structure: Structure, to_phase: DeformationField, ct: Grid) 
     drawn, moved = structure.occupancy(grid), np.empty(grid.shape, np.float32)
     for k in range(len(moved)):
         index = _indices(grid.window((slice(k, k + 1), slice(None), slice(None))), to_phase, grid)
-        moved[k] = ndimage.map_coordinates(drawn, index, np.float32, order=1, mode="nearest")
+        moved[k] = trilinear(drawn, index.reshape(3, -1)).reshape(index[0].shape)
     # A threshold would lose what is thinner than a voxel, such as a marker.
     return Volume(grid, fullest_voxels(moved, max(round(moved.sum(dtype=float)), 1))).cropped(1)
 

@@ -6,15 +6,15 @@ way: registering the lungs alone lets them slide along the chest wall.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
-import SimpleITK as sitk
 from scipy import ndimage
 
 from anatomyrt.arrays import Array
 from anatomyrt.geometry.grid import Grid, Volume
-from anatomyrt.geometry.itk import to_image
+from anatomyrt.geometry.interpolation import POINTS_AT_ONCE, along_axes, trilinear
+from anatomyrt.geometry.morphology import box_minimum
 from anatomyrt.motion.propagation.smooth_field import SmoothField
 from anatomyrt.motion.segmentation.downsampling import (
     block_mean,
@@ -81,11 +81,12 @@ class DeformationField:
     """The correlation of the two images' textures in the region, once registered."""
 
     def __call__(self, points: Array) -> Array:
-        index = self.grid.to_index(points)[:, ::-1].T
-        moves = [
-            ndimage.map_coordinates(d, index, order=1, mode="nearest") for d in self.displacements
-        ]
-        return points + np.column_stack(moves)
+        moved, inverse = np.array(points, float), np.linalg.inv(self.grid.axes)[::-1]
+        for start in range(0, len(moved), POINTS_AT_ONCE):
+            part = moved[start : start + POINTS_AT_ONCE].T
+            index = inverse @ np.subtract(part, self.grid.origin[:, None], order="C")
+            part += trilinear(self.displacements, index.astype(np.float32))
+        return moved
 
 
 def register_images(
@@ -103,13 +104,13 @@ def register_images(
     for level in settings.levels:
         target = _blurred(fixed, level)
         smooth = _blurred(moving, level)
-        source = to_image(smooth if level.blur_mm else _refined(smooth))
+        source = smooth if level.blur_mm else _refined(smooth)
         weight = region.resampled(target.grid, outside=0).values
         for _ in range(level.max_steps):
             warped = _warped(source, target.grid, field)
             seen = np.isfinite(warped)
             warped = np.where(seen, warped, target.values)
-            inside = weight * ndimage.minimum_filter(seen, 3) if not seen.all() else weight
+            inside = weight * box_minimum(seen, 3) if not seen.all() else weight
             moved_mm = field.step(*_normal_equations(target, warped, inside))
             if moved_mm < CONVERGED * level.spacing_mm:
                 break
@@ -131,7 +132,7 @@ def register_locally(
 def _texture_match(fixed: Volume, warped: Array, region: Array) -> float:
     """Any two lungs can be given one outline, so only fine detail well inside is compared."""
     size = 2 * np.ceil(TEXTURE_MM / fixed.grid.spacing[::-1]).astype(int) + 1
-    deep = ndimage.minimum_filter(region, size + 4)
+    deep = box_minimum(region, size + 4)
     first, second = ((v - ndimage.uniform_filter(v, size))[deep] for v in (fixed.values, warped))
     return float(first @ second / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-9))
 
@@ -166,17 +167,24 @@ def _refined(ct: Volume) -> Volume:
     return Volume(grid, values)
 
 
-def _warped(image: sitk.Image, grid: Grid, field: SmoothField) -> Array:
-    """The image pulled back onto the grid; NaN where it was not scanned."""
-    vectors = np.stack(list(field.on(grid)), axis=-1, dtype=np.float64)
-    displacement = sitk.GetImageFromArray(vectors, isVector=True)
-    geometry = grid.origin.tolist(), grid.spacing.tolist()
-    displacement.SetOrigin(geometry[0])
-    displacement.SetSpacing(geometry[1])
-    warped = sitk.Warp(
-        image, displacement, sitk.sitkLinear, grid.shape[::-1], *geometry, edgePaddingValue=np.nan
+def _warped(image: Volume, grid: Grid, field: SmoothField) -> Array:
+    """The image pulled back onto the grid; NaN where it was not scanned. Both are aligned."""
+    index, inside = field.on(grid)[::-1], np.ones(grid.shape, bool)
+    first, steps = image.grid.to_index(grid.origin), grid.spacing / image.grid.spacing
+    places = np.ix_(*map(np.arange, grid.shape))
+    for axis, (along, place) in enumerate(zip(index, places, strict=True)):
+        along /= np.float32(image.grid.spacing[2 - axis])
+        along += (first[2 - axis] + steps[2 - axis] * place).astype(np.float32)
+        inside &= (along >= -0.5) & (along < image.grid.shape[axis] - 0.5)
+    return np.where(
+        inside, trilinear(image.values, index.reshape(3, -1)).reshape(grid.shape), np.nan
     )
-    return np.asarray(sitk.GetArrayFromImage(warped))
+
+
+@lru_cache(maxsize=64)
+def _gaussian(size: int, sigma: float) -> Array:
+    """The filter along one axis, as a matrix."""
+    return np.asarray(ndimage.gaussian_filter1d(np.eye(size, dtype="f4"), sigma, 0, truncate=2.5))
 
 
 def _normal_equations(fixed: Volume, warped: Array, weight: Array) -> tuple[Grid, Array, Array]:
@@ -187,7 +195,7 @@ def _normal_equations(fixed: Volume, warped: Array, weight: Array) -> tuple[Grid
 
     def local(values: Array, sigma_mm: float) -> Array:
         sigma = np.maximum(sigma_mm / mass.grid.spacing[::-1], 1)
-        return np.asarray(ndimage.gaussian_filter(values, sigma, truncate=2.5))
+        return along_axes(values, list(map(_gaussian, values.shape, sigma)))
 
     sums = partial(block_sums, steps=steps)
     mean = (fixed.values + warped) / 2

@@ -62,10 +62,14 @@ def find_mid_position(scan: PreparedScan, progress: Progress = silent) -> MidPos
         for _ in range(INVERSION_ROUNDS):
             start = start - (to_middle(start) - points)
 
-        def to(phase: PreparedPhase) -> Array:
-            return ((fields[phase](start) if phase in fields else start) - points).T.astype("f4")
+        moved = np.empty((len(shares), 3, len(points)), np.float32)
 
-        return start, np.array(in_threads(to, scan.phases))
+        def fill(index: int) -> None:
+            phase = scan.phases[index]
+            moved[index] = ((fields[phase](start) if phase in fields else start) - points).T
+
+        in_threads(fill, range(len(moved)))
+        return start, moved
 
     def blend_in(part: Part, mask: Volume, progress: Progress) -> Array:
         """Replace the motion where a mask of the source lies at the mid-position."""
@@ -75,7 +79,8 @@ def find_mid_position(scan: PreparedScan, progress: Progress = silent) -> MidPos
         inside, near = np.zeros(grid.shape, bool), displacements[:, :, box[0], box[1], box[2]]
         inside[box] = within(mask, start).reshape(near.shape[2:])
         share = ndimage.gaussian_filter(inside[box].astype("f4"), BLEND_MM / spacing)
-        near += share * (own.reshape(near.shape) - near)
+        for blended, its_own in zip(near, own.reshape(near.shape), strict=True):
+            blended += share * (its_own - blended)
         return inside
 
     start, displacements = moves("wall", nodes.reshape(-1, 3), span(progress, 0, 0.3))

@@ -10,6 +10,7 @@ from scipy import ndimage
 from anatomyrt.errors import InputError
 from anatomyrt.geometry.grid import Grid, Volume
 from anatomyrt.geometry.meshing import mesh_structure, mesh_volume
+from anatomyrt.geometry.morphology import box_maximum
 from anatomyrt.geometry.structure import Structure
 from anatomyrt.geometry.surface import Surface
 from anatomyrt.hashing import fingerprint
@@ -174,7 +175,7 @@ class PreparedPhase:
             return automatic
         shares = automatic.resampled(self.ct.grid, outside=0, order=0).values
         drawn = self.corrections[SKIN].occupancy(self.ct.grid)
-        changed = ndimage.maximum_filter(np.abs(drawn - shares) > 0.6, 3)
+        changed = box_maximum(np.abs(drawn - shares) > 0.6, 3)
         return Volume(self.ct.grid, np.where(changed, drawn, shares))
 
 

@@ -4,7 +4,8 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
 from anatomyrt.arrays import Array
-from anatomyrt.geometry.grid import Grid
+from anatomyrt.geometry.grid import Grid, nonzero_box
+from anatomyrt.geometry.interpolation import along_axes
 
 SOLVER_ITERATIONS = 20
 DAMPING = 1e-3
@@ -27,14 +28,16 @@ class SmoothField:
 
     def on(self, grid: Grid) -> Array:
         """(3, k, j, i) on an aligned grid."""
-        return _transform(self._coefficients, self._bases(grid))
+        return along_axes(self._coefficients, self._bases(grid))
 
     def step(self, grid: Grid, hessian: Array, gradient: Array) -> float:
         """Move to the minimum of a quadratic cost on the grid plus the field's own cost.
 
         Returns the step's root mean square, in millimetres.
         """
-        bases = self._bases(grid)
+        box = nonzero_box(np.einsum("aakji->kji", hessian))  # Elsewhere the gradient is zero too.
+        hessian, gradient = (np.ascontiguousarray(each[..., *box]) for each in (hessian, gradient))
+        bases = self._bases(grid.window(box))
         adjoint = [basis.T for basis in bases]
         shape, size = self._coefficients.shape, self._coefficients.size
         volume = np.float32(self._size.prod())
@@ -43,10 +46,10 @@ class SmoothField:
 
         def curvature(flat: Array) -> Array:
             change = flat.reshape(shape)
-            pull = np.einsum("ab...,b...->a...", hessian, _transform(change, bases))
-            return np.ravel(_transform(pull, adjoint) + damped * change)
+            pull = np.einsum("ab...,b...->a...", hessian, along_axes(change, bases))
+            return np.ravel(along_axes(pull, adjoint) + damped * change)
 
-        downhill = -_transform(gradient, adjoint) - self._penalty * self._coefficients
+        downhill = -along_axes(gradient, adjoint) - self._penalty * self._coefficients
         diagonal = np.ravel(typical + damped)
         change, _ = cg(
             LinearOperator((size, size), curvature, dtype=np.float32),
@@ -67,10 +70,3 @@ class SmoothField:
             cosines = np.cos(np.outer(positions - self._low[axis], waves))
             bases.append((scale * cosines).astype(np.float32))
         return bases
-
-
-def _transform(values: Array, matrices: list[Array]) -> Array:
-    """Apply one matrix along each of the last three axes."""
-    first, second, third = matrices
-    planes = second @ (values @ third.T)
-    return (first @ planes.reshape(*planes.shape[:2], -1)).reshape(3, len(first), *planes.shape[2:])

@@ -7,7 +7,8 @@ from scipy import ndimage
 
 from anatomyrt.arrays import Array
 from anatomyrt.errors import InputError
-from anatomyrt.geometry.grid import Volume
+from anatomyrt.geometry.grid import Volume, nonzero_box
+from anatomyrt.geometry.morphology import box_maximum, box_minimum, box_opening
 from anatomyrt.motion.segmentation.downsampling import AIR_HU, reduced, window_around
 
 SOLID_HU = -500
@@ -40,8 +41,8 @@ def find_body(ct: Volume) -> Body:
         coarse = reduced(ct, COARSE_MM)
         mask = _bulk(coarse)
     outline = Volume(coarse.grid, mask)
-    core = ndimage.minimum_filter(mask, 3)
-    tissue = float(np.median(coarse.values[core & ~ndimage.minimum_filter(core, 3)]))
+    core = box_minimum(mask, 3)
+    tissue = float(np.median(coarse.values[core & ~box_minimum(core, 3)]))
     ct = window_around(ct, outline.cropped(2).grid.bounds)
     share = np.clip((ct.values - AIR_HU) / np.float32(max(tissue, -150) - AIR_HU), 0, 1)
     occupancy = bounded(Volume(ct.grid, share), Volume(coarse.grid, core), grown(mask, 1))
@@ -58,20 +59,25 @@ def bounded(share: Volume, core: Volume, envelope: Array) -> Volume:
 
 
 def largest_part(mask: Array) -> Array:
-    labels, count = ndimage.label(mask)
-    return labels == np.bincount(labels[mask]).argmax() if count else mask
+    box, largest = nonzero_box(mask), mask.copy()
+    labels, count = ndimage.label(mask[box])
+    if count > 1:
+        largest[box] = labels == np.bincount(labels[mask[box]]).argmax()
+    return largest
 
 
 def filled(mask: Array, connectivity: Array | None = None) -> Array:
     """Without holes. One labelling is far quicker than scipy's flood by dilation."""
-    labels, count = ndimage.label(np.pad(~mask, 1, constant_values=True), connectivity)
+    box, whole = nonzero_box(mask), np.zeros(mask.shape, bool)
+    labels, count = ndimage.label(np.pad(~mask[box], 1, constant_values=True), connectivity)
     enclosed = np.ones(count + 1, bool)
     enclosed[labels[:, 0, 0]] = False
-    return np.asarray(enclosed[labels[1:-1, 1:-1, 1:-1]])
+    whole[box] = enclosed.take(labels[1:-1, 1:-1, 1:-1])
+    return whole
 
 
 def grown(mask: Array, voxels: int) -> Array:
-    return np.asarray(ndimage.maximum_filter(mask, 2 * voxels + 1))
+    return box_maximum(mask, 2 * voxels + 1)
 
 
 def _bulk(coarse: Volume) -> Array:
@@ -112,7 +118,7 @@ def _board_above_air(ct: Volume, bulk: Volume) -> Array:
 
 def _opened(mask: Array, width_mm: float, spacing: Array) -> Array:
     size = np.maximum(np.round(width_mm / spacing[1::-1]), 2).astype(int)
-    return np.asarray(ndimage.grey_opening(mask, (1, *size)))
+    return box_opening(mask, (1, *size))
 
 
 def _nearest_indices(coarse: Volume, fine: Volume) -> list[Array]:

@@ -5,6 +5,7 @@ from scipy import ndimage
 
 from anatomyrt.arrays import Array
 from anatomyrt.geometry.grid import Volume
+from anatomyrt.geometry.morphology import box_closing, box_minimum, box_opening
 from anatomyrt.motion.model import LUNGS
 from anatomyrt.motion.segmentation.body import (
     COARSE_MM,
@@ -30,7 +31,7 @@ NOTCH_MM = 12.0
 def find_lungs(ct: Volume, body: Body) -> dict[str, Volume]:
     """The share of each voxel of a working CT inside each lung that is there."""
     coarse = reduced(ct, COARSE_MM)
-    inside = ndimage.minimum_filter(body.mask.values, (1, 3, 3))
+    inside = box_minimum(body.mask.values, (1, 3, 3))
     air = Volume(coarse.grid, (coarse.values < SOLID_HU) & inside).cropped(3)
     if not air.values.any():
         return {}
@@ -66,7 +67,8 @@ def _seeds(ct: Volume, air: Array, airway: Array, leftward: Array) -> Array:
     left = np.broadcast_to(leftward > 0, air.shape)
     for _ in range(5):
         cores = ndimage.binary_erosion(cores, border_value=1)
-        if not 0.2 < left[largest_part(cores)].sum() / max(largest_part(cores).sum(), 1) < 0.8:
+        largest = largest_part(cores)
+        if not 0.2 < left[largest].sum() / max(largest.sum(), 1) < 0.8:
             break
     else:
         cores[..., np.abs(leftward).argmin()] = False
@@ -99,7 +101,7 @@ def _airway(air: Array, leftward: Array, spacing: Array) -> Array:
 def _bronchial_stubs(air: Array, airway: Array, voxel_mm: float) -> Array:
     """The narrow air that continues the airway as far as the broad air of a lung."""
     width = round(BRONCHUS_MM / voxel_mm)
-    narrow = air & ~ndimage.grey_opening(filled(air & ~airway), width)
+    narrow = air & ~box_opening(filled(air & ~airway), width)
     return np.asarray(ndimage.binary_dilation(airway, iterations=width, mask=narrow))
 
 
@@ -135,6 +137,6 @@ def _occupancy(ct: Volume, coarse: Volume, labels: Array, label: int) -> Volume:
     occupancy = bounded(Volume(ct.grid, share), Volume(coarse.grid, core), envelope)
     # Vessels that reach the pleura would leave pits in it.
     size = np.round(VESSEL_MM / ct.grid.spacing[::-1]).astype(int)
-    values = ndimage.grey_closing(occupancy.values, np.maximum(size, 1))
+    values = box_closing(occupancy.values, np.maximum(size, 1))
     solid = filled(largest_part(values >= 0.5))
     return Volume(ct.grid, np.where(solid == (values >= 0.5), values, solid))
