@@ -23,13 +23,13 @@ class Timing:
     note: str = ""  # Accuracy or memory, ours beside the peer's.
 
 
-def timed(function, repeats=1):
-    """The best wall time of `repeats` calls, and the last result."""
+def timed(function, repeats=1, clock=time.perf_counter):
+    """The best time of `repeats` calls, and the last result."""
     seconds = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = clock()
         result = function()
-        seconds.append(time.perf_counter() - start)
+        seconds.append(clock() - start)
     return min(seconds), result
 
 
