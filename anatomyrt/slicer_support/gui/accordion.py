@@ -53,6 +53,8 @@ class Accordion:
 
     def lead_to(self, upcoming: Step[Any, Any] | None) -> None:
         """Show the step just done and the next. Never fold what the user may be changing."""
+        if self._working:
+            self._laid_out.start(0)
         order, last, self._working = self._offered(), self._next, None
         if order == self._order and upcoming is last:
             return

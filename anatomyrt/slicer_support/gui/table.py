@@ -88,9 +88,9 @@ class TableWidget:
             for column, text in enumerate(texts):
                 self._fill(row, column, text, tints[row] if tints else "")
         self._filling = False
-        self.widget.resizeColumnsToContents()
         header = self.widget.horizontalHeader()
-        header.stretchLastSection = False  # Off and on again, or the last column stays narrow.
+        header.stretchLastSection = False  # Or the last column keeps its former width.
+        self.widget.resizeColumnsToContents()
         header.stretchLastSection = True
         lines = min(len(cells), self._max_rows)
         scroll_bar = self.widget.horizontalScrollBar().sizeHint.height()
