@@ -17,7 +17,7 @@ from Testing.host.pythonqt import unwrap
 from Testing.slicer_support.test_desktop_rules import MODULES, ROOT, SOURCES, nodes
 
 SENTENCE = re.compile(r"(^|\s)[A-Z][a-z]+,? .*[a-z”)}][.:]\s*$", re.DOTALL)
-SAME_IN_ANY_LANGUAGE = re.compile(r"</?qt>|\b([A-Z][A-Z\d]+|mm|ms|s|Gy|cc|Hz|fps)\b")
+SAME_IN_ANY_LANGUAGE = re.compile(r"</?qt>|\b(\d?[A-Z][A-Z\d]+|mm|ms|s|Gy|cc|Hz|fps)\b")
 
 
 @pytest.mark.parametrize("name", MODULES)

@@ -17,6 +17,7 @@ from anatomyrt.io.dicom.export.images import write_ct
 from anatomyrt.io.dicom.export.study import Study
 from anatomyrt.io.dicom.scan import scan
 from anatomyrt.io.fourdct import read_fourdct
+from anatomyrt.io.fourdct.names import number_in_path
 from anatomyrt.planning.case import Case
 from anatomyrt.slicer_support import fingerprints
 from anatomyrt.slicer_support.gui.panel import Panel
@@ -134,12 +135,13 @@ def test_a_picked_patient_is_read_as_her_folder_is(host, logic, patients, tmp_pa
     for name, folder in zip(names, patients, strict=True):
         host.enter("chosen_patient", name)
         copy = run(sources.from_database(logic.stage, logic.settings.chosen))
+        assert {number_in_path(file, copy) for file in copy.rglob("*.dcm")} == {None}
         case, direct = read_case(copy), read_case(folder)
         assert (case.id, case.prescription_gy) == (direct.id, {"PTV": 50})
         assert exported(logic, copy, tmp_path / folder.name) == identity(folder)
     host.enter("chosen_series", offered(host, "chosen_series")[1])
     copy = run(sources.from_database(logic.stage, logic.settings.chosen))
-    assert [file.parent.name for file in copy.rglob("*.dcm")] == ["RTSTRUCT 1"]
+    assert [file.parent.name for file in copy.rglob("*.dcm")] == ["1-RTSTRUCT"]
     host.click("chosen_import")
     assert host.application.selected is host.application.widgets["DICOM"]
 
@@ -246,6 +248,7 @@ def test_phases_in_the_scene_keep_their_identity(host, logic, tmp_path, change):
     named = {node.GetName()[3:]: volumes.volume_of(node) for node in phases}
     copy = run(sources.volumes_from_scene(logic.stage, named, phases))
     assert [phase.percent for phase in read_fourdct(copy).phases] == [0, 25, 50, 75]
+    assert {number_in_path(file, copy) for file in copy.rglob("*.dcm")} == {None}
     found = [each.first for each in scan([copy]).series]
     assert {each.patient for each in found} == {"C3"}
     assert ({each.frame for each in found} == {study.frame}) == (change is not transform)

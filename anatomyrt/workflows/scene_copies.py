@@ -108,7 +108,9 @@ def store_volumes(
         for number, file in enumerate(files, start=1):
             progress(0.4 + 0.6 * (number - 1) / len(files), "Copying the volumes from the scene")
             if study:
-                folder = scratch / CT_FOLDER / str(number)
+                folder = (
+                    scratch / CT_FOLDER / f"{number}-CT"
+                )  # A name ending in a number is a phase.
                 write_ct(folder, read_raw(file), study, position, file.stem, number)
             else:
                 write_volume(scratch / f"{file.stem}.nrrd", read_raw(file))

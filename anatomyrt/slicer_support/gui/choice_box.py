@@ -17,7 +17,7 @@ class ChoiceBox:
             self._shown = list(texts.items())
             self.widget.clear()
             self.widget.addItems(list(texts.values()))
-        index = list(texts).index(value) if value in texts else 0
+        index = list(texts).index(value) if value is not None and value in texts else 0
         self.widget.setCurrentIndex(index if texts else -1)
 
     def on_choice(self, action: Callable[[str], None]) -> None:

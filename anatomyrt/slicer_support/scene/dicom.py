@@ -56,10 +56,10 @@ def series_of(choice: DicomChoice, modalities: Sequence[str] = MODALITIES) -> li
 
 
 def files_of(choice: DicomChoice) -> dict[str, Path]:
-    """By a name for its copy, which identifies nobody. A series may be known but not fetched."""
+    """By a name for its copy, which identifies nobody, and cannot be read as a phase."""
     database = desktop.dicom_database()
     return {
-        f"{database.fieldForSeries('Modality', series)} {count}/{number:05}.dcm": Path(file)
+        f"{count}-{database.fieldForSeries('Modality', series)}/{number:05}.dcm": Path(file)
         for count, series in enumerate(series_of(choice), start=1)
         for number, file in enumerate(sorted(database.filesForSeries(series)), start=1)
     }
