@@ -8,6 +8,7 @@ from anatomyrt.arrays import Array
 from anatomyrt.errors import InputError
 from anatomyrt.geometry.contours.slabs import has_gaps
 from anatomyrt.geometry.grid import Volume
+from anatomyrt.geometry.structure import Structure
 from anatomyrt.io.dicom.dose import read_dose_sum
 from anatomyrt.io.dicom.headers import StructureSetHeader, same_patient
 from anatomyrt.io.dicom.images.ct import origin_of, read_ct, series_problem, series_warning
@@ -44,6 +45,12 @@ def _planes(series: Series) -> Array | None:
     return None if series_problem(series) or has_gaps(series.heights) else series.corners
 
 
+def type_notes(structures: Mapping[str, Structure]) -> list[str]:
+    """The types end the file, so a copy that was cut short may lack only them."""
+    is_typed = any(structure.kind for structure in structures.values())
+    return [] if is_typed else ["The structure set gives no structure types."]
+
+
 def read_linked_case(
     linked: LinkedCase, ct: bool, dose: bool, relative_gy: float | None = None
 ) -> Case:
@@ -57,8 +64,7 @@ def read_linked_case(
     drawn = structure_set.drawn.values()
     if empty := [name for name, s in structures.items() if name not in drawn and not s.problem]:
         notes.append(f"Points, lines or empty, and so without volume: {', '.join(empty)}.")
-    if not any(structure.kind for structure in structures.values()):
-        notes.append("The structure set gives no structure types.")
+    notes += type_notes(structures)
     if series and (problem := series_problem(series)):
         notes.append(f"The CT is not used: it {problem}.")
         series = None

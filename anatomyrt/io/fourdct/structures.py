@@ -14,7 +14,7 @@ from anatomyrt.geometry.origin import DicomOrigin
 from anatomyrt.geometry.structure import Structure
 from anatomyrt.hashing import sha256
 from anatomyrt.io.cases.loose_files import file_role
-from anatomyrt.io.dicom.case import read_structures_on
+from anatomyrt.io.dicom.case import read_structures_on, type_notes
 from anatomyrt.io.dicom.headers import StructureSetHeader, same_patient
 from anatomyrt.io.dicom.images.phase_labels import NOT_A_PHASE, not_a_phase
 from anatomyrt.io.dicom.images.series import Series
@@ -107,13 +107,13 @@ class _Reader:
             if path.is_file() or (".seq." not in file.name and file_role(file) == "structures")
         ]
         require_placed_alike([*files, *filter(None, (row.file for row in self.table.phases))])
+        contents = {file: read_structures(file).values() for file in files}
         source = _describe_files(files)
-        for file in files:
+        for file, found in contents.items():
             # A mask's own name is its structure's, and is read for a phase with the others.
             place = file if file.name.lower().endswith(".seg.nrrd") else file.parent
             percent = self.by_number.get(number_in_path(place, root))
             what = not_a_phase(place.name) if percent is None and place != root else None
-            found = read_structures(file).values()
             drawn += [DrawnStructure(s, source, suffix, percent, what or "") for s in found]
         if not drawn:
             raise InputError(
@@ -140,7 +140,7 @@ class _Reader:
         listed = series_drawn_on(header, series) if refers else []
         # Where it lists several phases, they share their planes.
         found = read_structures_on(header, next(iter(listed), None), self.table.scan.other_series)
-        self.notes += found.notes
+        self.notes += [*found.notes, *type_notes(found.structures)]
         source = _describe_set(header)
         for name, structure in found.structures.items():
             own = set(found.images.get(name, ())) if self.phases else set()
