@@ -38,6 +38,11 @@ class NormalTissue(FallOff):
 
 
 class FixedProblem(PlanningProblem):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        if self._fall_off:  # It holds from the start, as it was exported.
+            self._fall_off.term.weight = self._fall_off.term.objective.weight
+
     def adapt(self, spare_organs=False):
         """A planning system leaves the weights as they are."""
 

@@ -100,6 +100,8 @@ class Machine:
             "min_mu_per_deg": (self.min_mu_per_deg, 0.01, 2),
         }
         for name, (value, low, high) in limits.items():
+            if np.ndim(value) != (name == "leaf width"):
+                raise ValueError(f"its {name} is not one number")
             if not np.all(np.greater_equal(value, low) & np.less_equal(value, high)):
                 raise ValueError(f"its {name} is not between {low} and {high}")
 

@@ -115,6 +115,12 @@ class DoseOperator:
         scaled._gains = ((dose + floor) / (self._pencil_dose(fluence) + floor)).astype("f4")
         return scaled
 
+    def scaled_like(self, other: "DoseOperator") -> Self:
+        """With the factors that `matched` gave another operator for the same points."""
+        scaled = copy(self)
+        scaled._gains = other._gains
+        return scaled
+
     def _pencil_dose(self, fluence: Array) -> Array:
         return self._device.to_host(self._matrix @ self._planes.forward(fluence))
 

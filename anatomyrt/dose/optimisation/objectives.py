@@ -108,6 +108,11 @@ def sign_of(criterion: Criterion) -> int:
     return -1 if criterion.sense == ">=" else 1
 
 
+def is_maximum(criterion: Criterion) -> bool:
+    """Whether it is an upper limit on a structure's hottest point."""
+    return (criterion.metric, criterion.sense) == ("Dmax", "<=")
+
+
 def total_penalty(terms: Iterable[Term], dose: Array) -> tuple[float, Array]:
     """The sum of the terms, and its gradient at every point."""
     total, gradient = 0.0, np.zeros_like(dose)

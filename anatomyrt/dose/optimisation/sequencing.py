@@ -110,10 +110,8 @@ def sequence(
         jaws[field] = jaws_round(usable[field], grid, machine)
         total = np.percentile(_closing_mu(fluence[field, used_rows])[:, -1], SOLVER.swept_percent)
         mu[field] = total / count
-        for row in used_rows:
-            left[field, :, row], right[field, :, row] = _sweep(
-                fluence[field, row], grid.x_edges, total, count
-            )
+        tips = _sweep(fluence[field, used_rows], grid.x_edges, total, count)
+        left[field][:, used_rows], right[field][:, used_rows] = tips
     x1, x2 = jaws.T[:2, :, None, None]
     return Segments(grid, left.clip(x1, x2), right.clip(x1, x2), mu, jaws, machine.transmission)
 
@@ -123,13 +121,15 @@ def _closing_mu(profiles: Array) -> Array:
     return np.asarray(np.diff(profiles, prepend=0).clip(0).cumsum(axis=-1))
 
 
-def _sweep(profile: Array, edges: Array, total_mu: float, count: int) -> tuple[Array, Array]:
+def _sweep(profiles: Array, edges: Array, total_mu: float, count: int) -> tuple[Array, Array]:
+    """Each bank's tips as (segment, row), from the rows' fluences."""
     for _ in range(SOLVER.max_smoothing_passes):
-        if _closing_mu(profile)[-1] > total_mu:
-            profile = ndimage.convolve1d(profile, [0.25, 0.5, 0.25]) * (profile > 0)
-    closing = _closing_mu(profile)
-    moments = (np.arange(count) + 0.5) * total_mu / count - (total_mu - closing[-1]) / 2
-    during = moments.clip(closing[-1] * 1e-4, closing[-1] * (1 - 1e-4))[:, None]
-    left = edges[(closing <= during).sum(axis=1)]
-    right = edges[(closing - profile <= during).sum(axis=1)]
-    return np.where(moments > closing[-1], right, left), np.where(moments < 0, left, right)
+        smoothed = ndimage.convolve1d(profiles, [0.25, 0.5, 0.25]) * (profiles > 0)
+        profiles = np.where(_closing_mu(profiles)[:, -1:] > total_mu, smoothed, profiles)
+    closing = _closing_mu(profiles)
+    ends = closing[:, -1]
+    moments = (np.arange(count)[:, None] + 0.5) * total_mu / count - (total_mu - ends) / 2
+    during = moments.clip(ends * 1e-4, ends * (1 - 1e-4))[..., None]
+    left = edges[(closing <= during).sum(axis=2)]
+    right = edges[(closing - profiles <= during).sum(axis=2)]
+    return np.where(moments > ends, right, left), np.where(moments < 0, left, right)

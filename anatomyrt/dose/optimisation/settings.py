@@ -71,7 +71,10 @@ class AdaptationSettings:
     mean_shift_share: float = 0.1  # A goal on a mean may be tightened at least this far.
     min_shift_gy: float = 1.5  # As may an upper limit: a share of a low dose moves nothing.
     mean_weight_divisor: float = 20  # A mean's penalty acts on every point of its structure,
-    dmax_weight_factor: float = 20  # and a maximum's on very few.
+    dmax_weight_factors: tuple[float, float] = (10, 20)  # and a maximum's on very few: first, most.
+    dmax_shift_factor: float = (
+        0.7  # On a soft maximum's shift; more would fight a target's coverage.
+    )
 
     margin_share: float = 0.004  # Each criterion is aimed at from this far inside its limit.
     shift_gain: float = 0.5  # The fraction of a miss that one round adds to the level's shift.
@@ -81,6 +84,8 @@ class AdaptationSettings:
 
     conflict_weight: float = 3000  # Per Gy². A hard goal failing above it lowers conflicting terms.
     yielding_weight_divisor: float = 8  # The most that a built-in ceiling is then lowered by.
+    reachable_share: float = 0.04  # A goal missed by less halves the optional terms' weights,
+    pressed_share: float = 1 / 8  # once its own weight is past this fraction of its most.
     pace_recovery: float = 0.25  # Doublings of a lowered term's pace in a round with no conflict.
     probe_share: float = 0.03  # The trial tightening that shows which terms conflict.
     min_reported_conflict: float = 0.25  # As a fraction of the strongest.

@@ -55,6 +55,8 @@ class Solver:
         ]
 
     def minimise(self, operator: DoseOperator, variables: V, iterations: int) -> V:
+        for multiplier in self._multipliers:
+            multiplier.follow_weight()
         dose = previous = operator.forward(variables.fluence())
         for number in range(iterations):
             if number:
@@ -74,7 +76,7 @@ class Solver:
     def _slopes(self, dose: Array) -> Array:
         slopes = np.zeros_like(dose)
         for term in (multiplier.term for multiplier in self._multipliers):
-            if term.forces is not None:
+            if term.forces is not None and term.forces.any():
                 slopes[term.region.places] += term.forces
         return slopes
 
@@ -99,11 +101,24 @@ def _stiffness(weight: float) -> float:
     return 2 * float(np.sqrt(weight * SOLVER.stiffness))
 
 
-class _PointMultipliers:
+class _Multipliers:
+    """A term's force, which builds up over many steps."""
+
+    def __init__(self, term: Term, count: int) -> None:
+        self.term, self._weight, self._values = term, term.weight, np.zeros(count, np.float32)
+
+    def follow_weight(self) -> None:
+        """A lowered weight lowers the force at once. Left alone, that would take many rounds."""
+        if self.term.weight < self._weight:
+            self._values *= self.term.weight / self._weight
+        self._weight = self.term.weight
+
+
+class _PointMultipliers(_Multipliers):
     """Of a term that penalises each point's own dose."""
 
     def __init__(self, term: Term) -> None:
-        self.term, self._values = term, np.zeros(len(term.region.places), np.float32)
+        super().__init__(term, len(term.region.places))
         self._is_uniform = term.objective.kind == "uniform"
 
     def prepare(self, dose: Array) -> Array:
@@ -134,25 +149,25 @@ class _PointMultipliers:
         return values
 
 
-class _MeanMultiplier:
+class _MeanMultiplier(_Multipliers):
     """Of a term that penalises a mean dose or a gEUD."""
 
     def __init__(self, term: Term) -> None:
-        self.term, self._value = term, 0.0
+        super().__init__(term, 1)
         self._power = (term.objective.metric == "gEUD" and term.objective.geud_a) or 1.0
 
     def prepare(self, dose: Array) -> Array:
         mean, slopes = self._mean(dose)
-        bending = self._value * abs(self._power - 1) / max(mean, 1)
+        bending = self._values * abs(self._power - 1) / max(mean, 1)
         return slopes * (_stiffness(self.term.weight) * float(slopes.sum()) + bending)
 
     def update(self, dose: Array) -> Array:
         term, (mean, slopes) = self.term, self._mean(dose)
         rate, curvature = _stiffness(term.weight), 2 * term.weight
-        value = self._value + rate * term.sign * (mean - term.level_gy)
+        value = self._values + rate * term.sign * (mean - term.level_gy)
         value *= curvature / (curvature + rate + 1e-30)
-        self._value = min(max(value, 0), curvature * SOLVER.max_mean_miss_gy)
-        return term.sign * self._value * slopes
+        self._values = value.clip(0, curvature * SOLVER.max_mean_miss_gy)
+        return np.asarray(term.sign * self._values * slopes)
 
     def _mean(self, dose: Array) -> tuple[float, Array]:
         return power_mean(dose[self.term.region.places], self.term.region.shares, self._power)

@@ -13,7 +13,14 @@ from anatomyrt.arrays import Array
 from anatomyrt.dose.dvh.goals import Criterion, Goal, Objective
 from anatomyrt.dose.dvh.histogram import Dvh
 from anatomyrt.dose.engine.operator import DoseOperator
-from anatomyrt.dose.optimisation.objectives import Region, Term, bounded_dose, sign_of, worst_dose
+from anatomyrt.dose.optimisation.objectives import (
+    Region,
+    Term,
+    bounded_dose,
+    is_maximum,
+    sign_of,
+    worst_dose,
+)
 from anatomyrt.dose.optimisation.settings import ADAPTATION
 
 Readings = Sequence[Mapping[str, Dvh]]
@@ -45,6 +52,8 @@ class _Constraint:
     """Halved by each conflict, so that two terms do not win from each other in turn."""
 
     def sampled_gy(self, trial: Trial) -> float:
+        if is_maximum(self.criterion):
+            return float(trial.dose[self.term.region.places].max())
         return bounded_dose(self.criterion, trial.dvhs[self.criterion.structure])
 
     def miss(self, trial: Trial) -> float:
@@ -81,7 +90,9 @@ class _Constraint:
 class AdaptiveTerms:
     """All the terms of one plan. `spared` organs are lowered.
 
-    `fixed` terms never gain weight. Nor do `yielding` ones, which give way to any hard goal.
+    `fixed` terms never gain weight. Nor do `yielding` ones, which give way to any hard goal,
+    or `optional` ones, which also give way to any other goal that is within reach.
+    `peaks` replace some `regions` in goals on a maximum.
     """
 
     def __init__(
@@ -93,15 +104,22 @@ class AdaptiveTerms:
         goals: Sequence[Goal],
         spared: Mapping[str, Region],
         yielding: Sequence[Term] = (),
+        optional: Sequence[Term] = (),
+        peaks: Mapping[str, Region] | None = None,
     ) -> None:
         self._regions, self._targets, self._fixed = regions, targets, fixed
-        self._goals = {goal: _goal_constraint(goal, regions[goal.structure]) for goal in goals}
+        peaks = {**regions, **(peaks or {})}
+        self._goals = {
+            goal: _goal_constraint(goal, (peaks if is_maximum(goal) else regions)[goal.structure])
+            for goal in goals
+        }
         self._constraints = [*self._goals.values()]
         self._constraints += [_organ_constraint(o, regions[o.structure]) for o in organ_objectives]
         self._sparing = [Term.of(Objective(n, "Dmax", "<=", 0, 0), r) for n, r in spared.items()]
         self._sparing_limits: Array | None = None
-        self._yielding = yielding
-        self.terms = [*fixed, *yielding, *(each.term for each in self._constraints), *self._sparing]
+        self._yielding, self._optional = [*yielding, *optional], optional
+        adapted = [each.term for each in self._constraints]
+        self.terms = [*fixed, *self._yielding, *adapted, *self._sparing]
 
     def trial(self, operator: DoseOperator, fluence: Array) -> Trial:
         dose = operator.forward(fluence)
@@ -130,6 +148,12 @@ class AdaptiveTerms:
                     soft_cuts[term] = max(soft_cuts[term], urgency * _ramp(2 * strength))
                     if term.objective.sense != "<=":
                         hard_cuts[term] = max(hard_cuts[term], blocked * _ramp(2 * strength))
+            if not goal.hard:
+                # These mostly oppose it through a target's coverage, which no probe would show.
+                within_reach = _ramp(2 - misses[goal] / ADAPTATION.reachable_share)
+                pressed = _ramp(weight / goal.max_weight / ADAPTATION.pressed_share - 1)
+                for term in self._optional:
+                    soft_cuts[term] = max(soft_cuts[term], failing * within_reach * pressed)
             near_miss = ADAPTATION.max_sparing_halvings * (failing * _ramp(2 - rescalings))
             sparing_cut = max(sparing_cut, near_miss * weight / goal.max_weight)
         for constraint, miss in misses.items():
@@ -138,7 +162,7 @@ class AdaptiveTerms:
             term.weight /= 2 ** hard_cuts[term]
         for term in self._yielding:
             least = term.objective.weight / ADAPTATION.yielding_weight_divisor
-            term.weight = max(term.weight / 2 ** soft_cuts[term], least)
+            term.weight = max(term.weight / 2 ** soft_cuts[term], min(least, term.weight))
         for term in self._sparing:
             term.weight /= 2 ** max(soft_cuts[term], sparing_cut)
 
@@ -200,27 +224,33 @@ def best_scale(goals: Sequence[Goal], readings: Readings) -> float:
     return float(factors[scores.argmax()])
 
 
-def has_converged(goals: Sequence[Goal], readings: Readings, scale: float) -> bool:
-    """Whether, at this scale, the hard goals hold and no other is missed only narrowly."""
-    for goal in goals:
-        miss = sign_of(goal) * (scale * worst_dose(goal, readings) / max(goal.dose_gy, 1e-6) - 1)
-        if miss > 0 and (goal.hard or miss < ADAPTATION.max_rescaling_share):
-            return False
-    return True
+def goals_in_reach(goals: Sequence[Goal], readings: Readings, scale: float) -> list[Goal]:
+    """The hard goals that fail at this scale, and the others that are missed only narrowly."""
+    misses = {
+        goal: sign_of(goal) * (scale * worst_dose(goal, readings) / max(goal.dose_gy, 1e-6) - 1)
+        for goal in goals
+    }
+    return [
+        goal
+        for goal, miss in misses.items()
+        if miss > 0 and (goal.hard or miss < ADAPTATION.max_rescaling_share)
+    ]
 
 
 def _goal_constraint(goal: Goal, region: Region) -> _Constraint:
     hard = ADAPTATION.coverage if goal.sense == ">=" else ADAPTATION.hard_limit
     weights, divisor = hard if goal.hard else ADAPTATION.soft_goal, _weight_divisor(goal)
-    aim = goal.objective(region.volume_cc, region.emphasis * weights.initial / divisor)
+    first, most = ADAPTATION.dmax_weight_factors if goal.metric == "Dmax" else (1, 1)
+    factor = region.emphasis / divisor
+    aim = goal.objective(region.volume_cc, factor * first * weights.initial)
     assert aim is not None, "The planner turns an index into plain goals."
-    factor = ADAPTATION.dmax_weight_factor if goal.metric == "Dmax" else 1 / divisor
     max_shift = max(weights.max_shift_share, ADAPTATION.mean_shift_share if divisor > 1 else 0)
     if goal.sense == "<=":
         max_shift = max(max_shift, min(ADAPTATION.min_shift_gy / max(goal.dose_gy, 1), 0.5))
-    return _Constraint(
-        goal, Term.of(aim, region), region.emphasis * weights.maximum * factor, max_shift, goal.hard
-    )
+    if is_maximum(goal) and not goal.hard:
+        max_shift *= ADAPTATION.dmax_shift_factor
+    max_weight = factor * most * weights.maximum
+    return _Constraint(goal, Term.of(aim, region), max_weight, max_shift, goal.hard)
 
 
 def _organ_constraint(objective: Objective, region: Region) -> _Constraint:

@@ -27,6 +27,10 @@ def with_default_objectives(roles: Roles, volumes_cc: Mapping[str, float]) -> Ro
     return replace(roles, objectives=tuple(objectives))
 
 
+def is_stereotactic(roles: Roles) -> bool:
+    return roles.top_dose_gy / roles.fractions >= DEFAULTS.stereotactic_fraction_gy
+
+
 def ceiling_gy(
     roles: Roles, criteria: Sequence[Criterion], volumes_cc: Mapping[str, float]
 ) -> float:
@@ -39,7 +43,7 @@ def ceiling_gy(
         if c.sense == "<=" and c.structure in hottest and c.structure in volumes_cc
     ]
     asked = max([top, *(c.dose_gy for c in criteria if c.sense != "<=")])
-    if top / roles.fractions >= DEFAULTS.stereotactic_fraction_gy and max([0, *limits]) <= top:
+    if is_stereotactic(roles) and max([0, *limits]) <= top:
         limits.append(DEFAULTS.stereotactic_ceiling_share * top)
     return max([share * asked, *limits])
 

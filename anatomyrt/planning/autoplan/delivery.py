@@ -38,10 +38,10 @@ class Schedule:
     iterations: int = 20  # In each round.
     first_rounds: int = 8  # On fluences, or on arcs with few fields.
     rounds_before_sparing: int = 3
-    corrected_rounds: tuple[int, ...] = (0, 3)  # After these, the final dose corrects the operator.
+    corrected_rounds: tuple[int, ...] = (1,)  # After these, the final dose corrects the operator.
     shaping_rounds: int = 2  # Then on the deliverable beams, before the first check,
     refining_rounds: int = 5  # and before the second.
-    extra_checks: int = 2  # At most, while a goal is within reach and not met,
+    extra_checks: int = 2  # At most, while a goal is within reach; twice as many for a hard one,
     extra_rounds: int = 2  # each after this many more.
 
 
@@ -119,7 +119,6 @@ def _step_and_shoot(
     min_mu = MU_HEADROOM * MIN_SEGMENT_MU * problem.fractions
     shapes = StepAndShoot.of(swept.split(COLUMNS_PER_BEAMLET), setup.usable, machine, min_mu)
     rounds.use(setup.engine, shapes.grid)
-    rounds.correct(shapes.fluence())
     shapes, dose = rounds.refine(shapes, "Refining the segments")
     planned = tuple(setup.beams[n] for n in np.flatnonzero(shapes.segments.is_open.any(axis=1)))
     return Delivery(planned, rounds.control_points(shapes), shapes.segments, dose)
@@ -184,7 +183,8 @@ class _Rounds:
 
     def use(self, engine: PatientDose, grid: FluenceGrid) -> None:
         self._engine, self._grid = engine, grid
-        self.operator: DoseOperator = engine.operator(grid, self._problem.points)
+        fresh = engine.operator(grid, self._problem.points)
+        self.operator: DoseOperator = fresh.scaled_like(self.operator) if self._done else fresh
 
     def correct(self, fluence: Array, dose: Volume | None = None) -> None:
         dose = dose or self._engine.final(self._grid, fluence)
@@ -204,7 +204,7 @@ class _Rounds:
         """The last rounds, checked against the dose of the control points. Returns that too."""
         problem, schedule = self._problem, self._schedule
         checks = [schedule.shaping_rounds + 1, schedule.refining_rounds - 1]
-        checks = np.cumsum(checks + [schedule.extra_rounds] * schedule.extra_checks).tolist()
+        checks = np.cumsum(checks + [schedule.extra_rounds] * 2 * schedule.extra_checks).tolist()
         for number in range(1, checks[-1] + 1):
             if number == checks[0]:
                 shapes = shapes.settled()
@@ -215,8 +215,9 @@ class _Rounds:
                 self.correct(shapes.fluence(), dose)
             problem.evaluate(self.operator, shapes.fluence())
             if number in checks:
-                scale, has_converged = problem.check(dose)
-                if number == checks[-1] or (number > checks[0] and has_converged):
+                scale, missed = problem.check(dose)
+                allowed = schedule.extra_checks * max((1 + g.hard for g in missed), default=0)
+                if checks.index(number) > allowed:
                     break
             problem.adapt()
         scaled = Volume(dose.grid, dose.values * np.float32(scale))

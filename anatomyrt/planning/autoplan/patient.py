@@ -12,6 +12,7 @@ from anatomyrt.dose.engine.operator import REACH_MM
 from anatomyrt.errors import InputError
 from anatomyrt.geometry.grid import Grid, Volume, nonzero_box
 from anatomyrt.geometry.structure import Structure, joint_bounds
+from anatomyrt.planning.autoplan.defaults import is_stereotactic
 from anatomyrt.planning.autoplan.density import (
     CtCurve,
     apply_overrides,
@@ -27,7 +28,7 @@ from anatomyrt.planning.roles import Roles
 TISSUE_HU, LUNG_HU = -400, -900  # Between lung and fat; and between a couch's foam and lung.
 MIN_LUNG_MM = 9.0  # A thinner layer of that density is a couch's shell, or the skin's blur.
 MAX_MEDIAN_HU = 800  # In the contours. Above it, the CT was stored with an offset of about 1000.
-SPACING_MM, SMALL_TARGET_SPACING_MM, SMALL_TARGET_CC = 3.0, 2.0, 50.0  # Usual dose grids.
+SPACING_MM, FINE_SPACING_MM, SMALL_TARGET_CC = 3.0, 2.0, 50.0  # Usual dose grids.
 MIN_OCCUPANCY = 0.05  # A voxel with less of a structure in it is not optimised for it.
 ENVELOPE_MM = 15.0  # Water round the contours where there is no image: 6 MV's build-up depth.
 MIN_SECTION_MM2 = 1500.0  # A CT slice with less tissue away from the contours counts as blank.
@@ -150,11 +151,15 @@ def tissue_bounds(case: Case, body_name: str | None, organs: tuple[Array, Array]
 
 
 def model_patient(
-    case: Case, roles: Roles, names: Sequence[str], ct_curve: CtCurve | None = None
+    case: Case,
+    roles: Roles,
+    names: Sequence[str],
+    ct_curve: CtCurve | None = None,
+    spacing_mm: float | None = None,
 ) -> PatientModel:
     """`names` are the structures to plan with. The case's own dose plays no part."""
     _require_scanned_targets(case, roles)
-    grid = _dose_grid(case, roles, names)
+    grid = _dose_grid(case, roles, names, spacing_mm or _spacing_mm(case, roles))
     scanned = _scanned_box(case, grid)
     occupancies = {}
     for name in names:
@@ -213,7 +218,13 @@ def _majority_mask(occupancy: Array) -> Array:
     return np.asarray(occupancy >= max(occupancy.max() / 2, 1e-9))
 
 
-def _dose_grid(case: Case, roles: Roles, names: Sequence[str]) -> Grid:
+def _spacing_mm(case: Case, roles: Roles) -> float:
+    """Stereotactic doses need a fine grid at any size: AAPM TG-101 asks for 2 mm or less."""
+    small = max(case.structures[name].volume_cc for name in roles.prescription_gy) < SMALL_TARGET_CC
+    return FINE_SPACING_MM if small or is_stereotactic(roles) else SPACING_MM
+
+
+def _dose_grid(case: Case, roles: Roles, names: Sequence[str], spacing: float) -> Grid:
     """Across the whole body; along it, over the structures and as far as scatter is followed."""
     low, high = joint_bounds(case.structures[name] for name in names)
     if case.ct is not None:
@@ -223,8 +234,6 @@ def _dose_grid(case: Case, roles: Roles, names: Sequence[str]) -> Grid:
     (first, last), reach = joint_bounds(targets), np.array([np.inf, np.inf, REACH_MM])
     low = np.minimum(low, np.maximum(corners.min(axis=0), first - reach))
     high = np.maximum(high, np.minimum(corners.max(axis=0), last + reach))
-    small = max(target.volume_cc for target in targets) < SMALL_TARGET_CC
-    spacing = SMALL_TARGET_SPACING_MM if small else SPACING_MM
     grid = Grid.covering(low - spacing, high + spacing, spacing)
     if np.prod(grid.shape, dtype=float) > MAX_VOXELS or (high - low)[:2].max() > 1000:
         raise InputError("The patient is too large to plan: check that the files are in mm.")

@@ -3,27 +3,23 @@
 Steps 4 and 5 of the anatomy-match paper's process (Methods, Figure 2), with our own optimiser.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from anatomyrt.dose.dvh.goals import Goal, Objective
 from anatomyrt.dose.dvh.histogram import Dvh
-from anatomyrt.dose.optimisation.objectives import bounded_dose, sign_of
 from anatomyrt.errors import InputError
 from anatomyrt.geometry.grid import Volume
 from anatomyrt.planning.autoplan.beams import choose_arcs, choose_beams
-from anatomyrt.planning.autoplan.constraints import plain_goals
 from anatomyrt.planning.autoplan.delivery import Delivery, deliver
 from anatomyrt.planning.autoplan.hot_spots import HotSpot, find_hot_spots
 from anatomyrt.planning.autoplan.patient import model_patient
 from anatomyrt.planning.autoplan.problem import DvhCallback, PlanningProblem, dvhs_of
-from anatomyrt.planning.autoplan.settings import SHAPING, PlannerSettings
-from anatomyrt.planning.autoplan.shaping import PlanTerms, Shaping, shape_plan
+from anatomyrt.planning.autoplan.settings import PlannerSettings
+from anatomyrt.planning.autoplan.shaping import PlanTerms, shape_plan
 from anatomyrt.planning.case import Beam, Case
 from anatomyrt.planning.roles import Roles
-from anatomyrt.progress import Progress, silent, span
-
-NO_FALL_OFF = "The built-in dose fall-off was left out, since it cost one of the protocol's goals."
+from anatomyrt.progress import Progress, silent
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -55,52 +51,29 @@ def make_plan(
     settings.require_deliverable(beams)
     progress(0, "Modelling the patient")
     names = _checked_names(case, roles, objectives)
-    patient = model_patient(case, roles, names, settings.ct_curve)
+    patient = model_patient(case, roles, names, settings.ct_curve, settings.spacing_mm)
     beams, notes = ((), ()) if settings.arcs else choose_beams(patient, beams, beams_side)
     if settings.arcs and not settings.has_stated_arcs:
         arcs, notes = choose_arcs(patient, settings.arcs)
         settings = replace(settings, arcs=arcs)
     structures = {name: case.structures[name] for name in names}
-
-    def attempt(shaping: Shaping, progress: Progress, *notes: str) -> AutoPlan:
-        problem = PlanningProblem(patient, roles, shaping, settings.spare_organs, on_round)
-        delivery = deliver(problem, beams, settings, progress)
-        dose = delivery.dose
-        dvhs = dvhs_of(structures, dose, patient.outline)
-        failed = [g for g in problem.goals if not g.is_met(dvhs[g.structure].metric(g.metric))]
-        return AutoPlan(
-            **vars(delivery),
-            position=patient.position,
-            dvhs=dvhs,
-            conflicts={goal: problem.conflicts(goal) for goal in failed},
-            highest_gy=float(dose.values[patient.body[patient.scanned]].max()),
-            hot_spots=find_hot_spots(dose, patient, roles.top_dose_gy, shaping.ceiling_gy),
-            terms=shaping.terms(patient),
-            assumptions=(*patient.assumptions, *notes),
-            settings=settings,
-        )
-
     shaping = replace(shape_plan(patient, roles, objectives, case.structures), reference=reference)
-    plan = attempt(shaping, span(progress, 0, 0.7), *notes)
-    if shaping.fall_off and _misses_narrowly(plan, plain_goals(roles, patient.volumes_cc)):
-        second = attempt(
-            replace(shaping, fall_off=None), span(progress, 0.7, 1), *notes, NO_FALL_OFF
-        )
-        if second.conflicts.keys() < plan.conflicts.keys():
-            plan = second
-    on_round(plan.dvhs)
-    return plan
-
-
-def _misses_narrowly(plan: AutoPlan, plain: Mapping[Goal, Sequence[Goal]]) -> bool:
-    """Whether a goal on a structure's own DVH fails by so little that the fall-off may be why."""
-    return any(
-        0
-        < sign_of(goal) * (bounded_dose(goal, dvh) - goal.dose_gy)
-        < SHAPING.near_miss_share * goal.dose_gy
-        for failed in plan.conflicts
-        for goal in plain[failed]
-        if (dvh := plan.dvhs.get(goal.structure)) is not None
+    problem = PlanningProblem(patient, roles, shaping, settings.spare_organs, on_round)
+    delivery = deliver(problem, beams, settings, progress)
+    dose = delivery.dose
+    dvhs = dvhs_of(structures, dose, patient.outline)
+    on_round(dvhs)
+    failed = [g for g in problem.goals if not g.is_met(dvhs[g.structure].metric(g.metric))]
+    return AutoPlan(
+        **vars(delivery),
+        position=patient.position,
+        dvhs=dvhs,
+        conflicts={goal: problem.conflicts(goal) for goal in failed},
+        highest_gy=float(dose.values[patient.body[patient.scanned]].max()),
+        hot_spots=find_hot_spots(dose, patient, roles.top_dose_gy, shaping.ceiling_gy),
+        terms=replace(shaping.terms(patient), fall_off=problem.fall_off),
+        assumptions=(*patient.assumptions, *notes),
+        settings=settings,
     )
 
 

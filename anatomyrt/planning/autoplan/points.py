@@ -86,3 +86,10 @@ class DosePoints:
             np.r_[inner.places, self._starts[name] + outer],
             np.r_[inner.volumes_cc, rim.volumes_cc[outer]],
         )
+
+    def peak_region(self, name: str, mask: Array) -> Region:
+        """For a structure's maximum. Its rim's points are too few to find a hot voxel there."""
+        whole, centres = self.region(name), self.sample.region(mask & self._rims[name].voxels)
+        return Region(
+            np.r_[whole.places, centres.places], np.r_[whole.volumes_cc, centres.volumes_cc]
+        )

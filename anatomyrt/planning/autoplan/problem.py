@@ -11,13 +11,13 @@ from anatomyrt.dose.dvh.histogram import Dvh
 from anatomyrt.dose.dvh.metrics import D2CM_DISTANCE_MM
 from anatomyrt.dose.dvh.surroundings import Surroundings
 from anatomyrt.dose.engine.operator import DoseOperator
-from anatomyrt.dose.optimisation.weight_adaptation import best_scale, has_converged
+from anatomyrt.dose.optimisation.weight_adaptation import best_scale, goals_in_reach
 from anatomyrt.geometry.grid import Volume
 from anatomyrt.geometry.structure import Structure
 from anatomyrt.planning.autoplan.constraints import BEYOND, ISODOSE, plain_goals
 from anatomyrt.planning.autoplan.patient import PatientModel
 from anatomyrt.planning.autoplan.settings import REFERENCE_ISODOSE, SAMPLING
-from anatomyrt.planning.autoplan.shaping import Shaping
+from anatomyrt.planning.autoplan.shaping import FallOff, Shaping
 from anatomyrt.planning.autoplan.terms import build_terms
 from anatomyrt.planning.roles import Roles
 
@@ -46,10 +46,15 @@ class PlanningProblem:
             for name in dict.fromkeys(goal.structure for goal in self._plain)
             if name not in patient.structures
         }
-        self.points, self._adaptive = build_terms(
+        self.points, self._adaptive, self._fall_off = build_terms(
             patient, roles.prescription_gy, shaping, self._plain, self._surroundings, spare_organs
         )
-        self.terms = self._adaptive.terms
+        self.terms, self._is_first_round = self._adaptive.terms, True
+
+    @property
+    def fall_off(self) -> FallOff | None:
+        """As it is being optimised."""
+        return self._fall_off.fall_off if self._fall_off else None
 
     def initial_scale(self, operator: DoseOperator, fluence: Array) -> float:
         """The factor that gives the highest target its prescription on average."""
@@ -62,10 +67,10 @@ class PlanningProblem:
         self._trial = self._adaptive.trial(operator, fluence)
         self._on_round({name: self._trial.dvhs[name] for name in self.patient.structures})
 
-    def check(self, dose: Volume) -> tuple[float, bool]:
+    def check(self, dose: Volume) -> tuple[float, list[Goal]]:
         """Correct the sample by that result's full dose.
 
-        Returns the best factor on the MU, and whether further rounds would then gain no goal.
+        Returns the best factor on the MU, and the goals that further rounds could then gain.
         """
         structures = self.patient.structures
         around = {
@@ -77,11 +82,14 @@ class PlanningProblem:
         readings = dvhs_of(structures, dose) | around, _slab_dvhs(structures, dose) | around
         self._adaptive.calibrate(self._trial, readings)
         scale = best_scale(self._plain, readings)
-        return scale, has_converged(self._plain, readings, scale)
+        return scale, goals_in_reach(self._plain, readings, scale)
 
     def adapt(self, spare_organs: bool = False) -> None:
         """Change the terms for the next round."""
         self._adaptive.adapt(self._trial)
+        if self._is_first_round and self._fall_off:
+            self._fall_off.fit(self._trial.dose)
+        self._is_first_round = False
         if spare_organs:
             self._adaptive.spare_organs(self._trial)
 

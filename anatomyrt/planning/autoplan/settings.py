@@ -15,7 +15,7 @@ from anatomyrt.errors import Hint, InputError
 from anatomyrt.planning.autoplan.density import CtCurve
 from anatomyrt.planning.case import Beam
 
-METHOD_VERSION = 3
+METHOD_VERSION = 4
 """Raised when the same input gives another plan, so that resumed work does not mix the two."""
 MAX_BEAMS, MAX_SEGMENTS = 24, 50  # Beyond any step-and-shoot plan; they bound time and memory.
 REFERENCE_ISODOSE = 0.95  # Of a prescription: what should enclose its target (ICRU 50).
@@ -31,6 +31,7 @@ class PlannerSettings:
     machine: Machine | None = None
     arcs: tuple[Arc, ...] = ()  # With none, the plan is step and shoot.
     has_stated_arcs: bool = False  # If not, they are full arcs, which are cut short round metal.
+    spacing_mm: float | None = None  # Of the dose grid; None chooses it for the targets.
 
     @property
     def linac(self) -> Machine:
@@ -59,6 +60,7 @@ class SamplingSettings:
 
     target_points: int = 10_000
     organ_points: int = 3000  # And as many again near the targets.
+    peak_points: int = 30_000  # Inside the targets, of a structure with a goal on its maximum.
     ring_points: int = 4000
     tissue_points: int = 10_000  # Near the targets, in the fall-off, and in their slices.
     near_mm: float = 10.0  # What counts as near a target.
@@ -86,12 +88,13 @@ class ShapingSettings:
     gradient_mm: float = 6.0  # A lower dose level's ceiling starts this far from a higher level.
     build_up_mm: float = 5.0  # Target this near the skin has no minimum dose, but counts in goals.
 
-    fall_off_share: float = 0.5  # The fall-off goes from the covering isodose to this.
+    fall_off_share: float = 0.5  # The fall-off goes from the covering isodose to this, at least.
     fall_off_radii: float = 0.6  # Of the targets as a sphere: it then ends at 4 times their volume.
     min_fall_off_mm: tuple[float, float] = (25.0, 8.0)  # Round a uniform dose, and a hot target.
     max_fall_off_mm: float = 30.0
     fall_off_weight: float = 70.0
-    near_miss_share: float = 0.06  # Of a goal's dose. After a smaller miss, it is tried without.
+    far_excess_share: float = 0.003
+    """The far level rises until the dose above it is only this much of the targets' own."""
     lower_level_share: float = 1.03  # Where the fall-off levels out inside a lower target.
 
     # The two rings of a protocol that has none.

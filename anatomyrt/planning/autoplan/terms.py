@@ -1,20 +1,21 @@
 """The sample of points, and the terms that objectives and goals become on it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 from scipy import ndimage
 
 from anatomyrt.arrays import Array
-from anatomyrt.dose.dvh.goals import Goal, Objective
-from anatomyrt.dose.optimisation.objectives import Sample, Term
+from anatomyrt.dose.dvh.goals import Goal
+from anatomyrt.dose.optimisation.objectives import Sample, Term, is_maximum
 from anatomyrt.dose.optimisation.weight_adaptation import AdaptiveTerms
+from anatomyrt.planning.autoplan.fall_off import FallOffTerm
 from anatomyrt.planning.autoplan.mimic import mimic_terms
-from anatomyrt.planning.autoplan.patient import PatientModel
+from anatomyrt.planning.autoplan.patient import SPACING_MM, PatientModel
 from anatomyrt.planning.autoplan.points import DosePoints, Rim
-from anatomyrt.planning.autoplan.settings import SAMPLING, SHAPING
-from anatomyrt.planning.autoplan.shaping import FallOff, Shaping, dosed_organs
+from anatomyrt.planning.autoplan.settings import SAMPLING
+from anatomyrt.planning.autoplan.shaping import Shaping, dosed_organs
 
 
 def build_terms(
@@ -24,10 +25,11 @@ def build_terms(
     goals: Sequence[Goal],
     surroundings: Mapping[str, Array],
     spare_organs: bool,
-) -> tuple[DosePoints, AdaptiveTerms]:
+) -> tuple[DosePoints, AdaptiveTerms, FallOffTerm | None]:
     """`goals` are plain ones, on structures or on the masks in `surroundings`."""
     computed, helpers = patient.computed, shaping.helpers
-    points = _dose_points(patient, [h.mask for h in helpers.values() if not h.target])
+    limited = {g.structure for g in goals if is_maximum(g)} & {*patient.targets, *patient.organs}
+    points = _dose_points(patient, [h.mask for h in helpers.values() if not h.target], limited)
     regions = {name: points.region(name) for name in patient.structures}
     regions |= {name: points.sample.region(mask[computed]) for name, mask in surroundings.items()}
     targets_cc = sum(regions[name].volume_cc for name in levels)
@@ -43,26 +45,32 @@ def build_terms(
     terms = [term for term in terms if term.region.places.size]
     around = {name for name, helper in helpers.items() if not helper.target}
     yielding = [term for term in terms if term.objective.structure in around]
-    if shaping.fall_off:
-        yielding.append(_fall_off_term(patient, levels, shaping.fall_off, points.sample))
+    fall_off = shaping.fall_off and FallOffTerm(patient, levels, shaping.fall_off, points.sample)
+    optional = [fall_off.term] if fall_off else []
     if shaping.reference:
-        yielding += mimic_terms(patient, points, shaping.reference)
+        optional += mimic_terms(patient, points, shaping.reference)
     unspared = dosed_organs(patient, [*goals, *shaping.objectives])
     outside = ~patient.mask(*levels)[computed]
     organs = [name for name in patient.organs if spare_organs and name not in unspared]
     spared = {name: points.region(name, outside) for name in organs}
-    return points, AdaptiveTerms(
+    adaptive = AdaptiveTerms(
         regions=regions,
         targets=list(levels),
         fixed=[term for term in terms if term not in yielding],
         yielding=yielding,
+        optional=optional,
         organ_objectives=[o for o in shaping.objectives if o.structure not in parts],
         goals=goals,
+        peaks={name: points.peak_region(name, patient.mask(name)[computed]) for name in limited},
         spared={name: region for name, region in spared.items() if region.places.size},
     )
+    return points, adaptive, fall_off
 
 
-def _dose_points(patient: PatientModel, helpers: Sequence[Array]) -> DosePoints:
+def _dose_points(
+    patient: PatientModel, helpers: Sequence[Array], limited: Collection[str]
+) -> DosePoints:
+    """The `limited` structures have a goal on their maximum."""
     grid, computed, targets = patient.density.grid, patient.computed, patient.targets
     occupancies = {name: occupancy[computed] for name, occupancy in patient.occupancies.items()}
     to_targets = patient.distance_mm(*targets)[computed]
@@ -71,7 +79,8 @@ def _dose_points(patient: PatientModel, helpers: Sequence[Array]) -> DosePoints:
     zones = near, to_targets < SAMPLING.fall_off_mm, slices[np.nonzero(computed)[0]]
     quotas = [(mask[computed], SAMPLING.ring_points) for mask in helpers]
     quotas += [(tissue & zone, SAMPLING.tissue_points) for zone in zones]
-    rims = {}
+    besides = []
+    rims, share = {}, min(SPACING_MM / grid.spacing.max(), 1) ** 2  # Fewer on a coarse grid.
     for name, occupancy in occupancies.items():
         rim = (occupancy > 0) & ~ndimage.minimum_filter(patient.mask(name), 3)[computed] & near
         inner = (occupancy > 0) & ~rim
@@ -79,30 +88,13 @@ def _dose_points(patient: PatientModel, helpers: Sequence[Array]) -> DosePoints:
             quotas += [(inner, SAMPLING.target_points)]
         else:
             quotas += [(inner, SAMPLING.organ_points), (inner & near, SAMPLING.organ_points)]
+        if name in limited:
+            quotas += [((occupancy > 0) & (to_targets == 0), SAMPLING.peak_points)]
         count = SAMPLING.target_rim_points if name in targets else SAMPLING.organ_rim_points
-        rims[name] = Rim.of(patient.structures[name], grid, computed, rim, count)
+        rims[name] = Rim.of(patient.structures[name], grid, computed, rim, round(count * share))
         # Sample every voxel that the rim interpolates from, or hot spots there would go unseen.
         beside = np.bincount(rims[name].interpolation.indices, minlength=len(occupancy)) > 0
-        quotas += [(beside, len(occupancy))]
+        besides += [(beside, len(occupancy))]
+    quotas = [(mask, round(count * share)) for mask, count in quotas] + besides
     sample = Sample.thinned(np.argwhere(computed), grid.voxel_mm3 / 1000, quotas)
     return DosePoints(sample, occupancies, rims)
-
-
-def _fall_off_term(
-    patient: PatientModel, levels: Mapping[str, float], fall_off: FallOff, sample: Sample
-) -> Term:
-    def sampled(values: Array) -> Array:
-        return np.asarray(values[patient.computed][sample.chosen])
-
-    top, half_voxel = max(levels.values()), patient.density.grid.spacing.mean() / 2
-    highest = patient.mask(*(name for name in levels if levels[name] == top))
-    region = sample.region((patient.body & ~highest)[patient.computed])
-    ceilings = np.zeros(len(region.places), np.float32)
-    for name, dose_gy in levels.items():
-        distance = sampled(patient.distance_mm(name))[region.places]
-        outside = fall_off.share_at(distance - half_voxel)
-        share = np.where(distance > 0, outside, SHAPING.lower_level_share)
-        ceilings = np.maximum(ceilings, dose_gy * share, dtype=np.float32)
-    level_gy = round(fall_off.high_share * top, 2)
-    objective = Objective("Dose fall-off:", "Dmax", "<=", level_gy, fall_off.weight)
-    return replace(Term.of(objective, region), level_gy=ceilings)
