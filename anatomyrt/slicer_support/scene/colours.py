@@ -74,7 +74,8 @@ def legend(node: Node, title: str, view_ids: Sequence[str], x: float = 0.98) -> 
     bar.SetTitleText(title)
     bar.SetLabelFormat("%4.1f")
     bar.SetPosition(x, 0.5)
-    bar.SetSize(0.16, 0.7)
+    # As shares of the view, which its labels grow with. The 3D view is the narrower.
+    bar.SetSize(*(0.08, 0.5) if node.IsA("vtkMRMLVolumeNode") else (0.16, 0.7))
     for text in (bar.GetTitleTextProperty(), bar.GetLabelTextProperty()):
         text.SetFontFamilyToArial()
     view_guard.set_views(bar, view_ids)
