@@ -4,6 +4,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from slicer.i18n import tr as _
+from slicer.ScriptedLoadableModule import ScriptedLoadableModule
+
 # In a checkout the package lies one level up; in a built extension it is beside this file.
 _checkout = Path(__file__).resolve().parents[1]
 if (_checkout / "anatomyrt").is_dir() and str(_checkout) not in sys.path:
@@ -14,13 +17,14 @@ from KnowledgePlanningLib.layout import LAYOUT  # noqa: E402
 from anatomyrt.slicer_support.module import PanelModule, PanelTest, PanelWidget  # noqa: E402
 
 
-class KnowledgePlanning(PanelModule):
-    title = "Knowledge Planning"
-    help_text = (
-        "Makes an IMRT or VMAT plan from your goals, and tightens them from past plans of like "
-        "anatomy. Also checks and recalculates finished plans. Press <b>Load sample</b> to see it "
-        "work."
+class KnowledgePlanning(PanelModule, ScriptedLoadableModule):
+    title = _("Knowledge Planning")
+    help_text = _(
+        "Predicts a patient's dose from past plans of like anatomy, and makes an IMRT or VMAT plan "
+        "from that and your goals. Also checks and recalculates finished plans. Press "
+        "<b>Load sample</b> to see it work."
     )
+    guide, sample = "planning-panel", _("Synthetic cervix plans")
     layout = LAYOUT
 
 

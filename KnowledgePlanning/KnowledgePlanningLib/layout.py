@@ -1,15 +1,13 @@
-"""The patient on the left, what she is compared with in the middle, and DVHs on the right."""
+"""Two doses side by side, over their difference and the DVHs."""
 
 from anatomyrt.slicer_support.layouts import ViewLayout, column, plot_view, row, slice_view
 
-LEFT = ("PatientAxial", "PatientSagittal")
-RIGHT = ("ComparedAxial", "ComparedSagittal")
+LEFT, RIGHT, LOWER = SLICES = "PatientAxial", "ComparedAxial", "Difference"
 
 LAYOUT = ViewLayout(
     7620,
-    row(
-        column(slice_view(LEFT[0], "Axial"), slice_view(LEFT[1], "Sagittal")),
-        column(slice_view(RIGHT[0], "Axial"), slice_view(RIGHT[1], "Sagittal")),
-        column(plot_view(1), plot_view(2)),
+    column(
+        row(slice_view(LEFT, "Axial"), slice_view(RIGHT, "Axial")),
+        row(slice_view(LOWER, "Axial"), plot_view(1)),
     ),
 )

@@ -1,11 +1,14 @@
-"""The panel, from top to bottom: five steps to a plan, then three tasks that stand alone."""
+"""The panel: a step for each stage of the Logic, which groups them by task."""
 
 from anatomyrt.slicer_support.gui.panel import Panel
 from KnowledgePlanningLib.logic import KnowledgePlanningLogic
 from KnowledgePlanningLib.steps.accepted import AcceptStep
+from KnowledgePlanningLib.steps.cases import CasesStep
 from KnowledgePlanningLib.steps.check import CheckStep
 from KnowledgePlanningLib.steps.export import ExportStep
 from KnowledgePlanningLib.steps.library import LibraryStep
+from KnowledgePlanningLib.steps.library_import import ImportStep
+from KnowledgePlanningLib.steps.linac import LinacStep
 from KnowledgePlanningLib.steps.match import MatchStep
 from KnowledgePlanningLib.steps.patient import PatientStep
 from KnowledgePlanningLib.steps.plan import PlanStep
@@ -25,7 +28,10 @@ def create_panel() -> Panel[KnowledgePlanningLogic]:
             (PlanStep, logic.plan),
             (ExportStep, logic.exported),
             (CheckStep, logic.checked),
-            (AcceptStep, logic.accepted),
             (RecalculationStep, logic.recalculation),
+            (LinacStep, logic.linac),
+            (ImportStep, logic.imported),
+            (CasesStep, logic.cases),
+            (AcceptStep, logic.accepted),
         ],
     )

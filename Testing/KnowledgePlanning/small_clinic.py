@@ -1,4 +1,6 @@
-"""A protocol and exports small enough to import, match and plan in a few seconds."""
+"""A clinic small enough to match and plan in a few seconds, and what its views show."""
+
+import numpy as np
 
 from anatomyrt.io.cases.folder import write_case_folder
 from anatomyrt.io.tables import read_table
@@ -19,6 +21,29 @@ objectives = [{ aim = "Dmean <= 50", weight = 5 }]
 objectives = [{ aim = "Dmax <= 44", weight = 5 }]
 hard_limits = ["Dmax <= 45"]
 """
+PLANNING, CHECKING = "Plan a new patient", "Check a finished plan"
+RECALCULATING, KEEPING = "Recalculate a finished plan", "Keep the library and protocol"
+
+
+def wash(host, tag):
+    """The volume node that a slice view shows in colour."""
+    layers = host.scene.GetSingletonNode(tag, "vtkMRMLSliceCompositeNode")
+    return host.scene.GetNodeByID(layers.GetForegroundVolumeID() or "")
+
+
+def centre(host, tag):
+    """Of a slice view, in LPS."""
+    view = host.scene.GetSingletonNode(tag, "vtkMRMLSliceNode").GetSliceToRAS()
+    return np.multiply([view.GetElement(row, 3) for row in range(3)], (-1, -1, 1))
+
+
+def chart(host):
+    return host.scene.GetSingletonNode("PlotView1", "vtkMRMLPlotViewNode").GetPlotChartNode()
+
+
+def series(host):
+    shown = chart(host)
+    return [shown.GetNthPlotSeriesNode(i) for i in range(shown.GetNumberOfPlotSeriesNodes())]
 
 
 def exported_values(folder, structure):

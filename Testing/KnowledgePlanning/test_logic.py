@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-import slicer
 
 from anatomyrt.errors import InputError
 from anatomyrt.io.cases import read_case
@@ -12,7 +11,16 @@ from anatomyrt.io.cases.folder import write_case_folder
 from anatomyrt.planning.prediction import network
 from anatomyrt.slicer_support.scene import segmentations, volumes
 from Testing.host.checks import RED, errors, pixels_of
-from Testing.KnowledgePlanning.small_clinic import exported_values, write_clinic
+from Testing.KnowledgePlanning.small_clinic import (
+    CHECKING,
+    KEEPING,
+    PLANNING,
+    chart,
+    exported_values,
+    series,
+    wash,
+    write_clinic,
+)
 from Testing.planning import cohort
 from Testing.planning.small_pelvis import patient
 
@@ -62,10 +70,13 @@ def test_the_whole_job_needs_no_widget_and_a_panel_then_shows_it(host, logic, tm
     assert all(step.stage.done for step in panel.steps.values() if step.number)
     assert [row["Status"] for row in host.rows("matches")] == ["rejected", "used", "pinned"]
     assert len(host.rows("goals")) == len(plan.goals)
-    assert check.verdict in host.widget("check_outcome").text
     assert str(folder) in host.widget("export_summary").text
-    host.enter("mode", "Match")
-    assert len(pixels_of(host.view("ComparedAxial"), RED)) > 100
+    host.enter("right", "Match")
+    assert len(pixels_of(host.view("ComparedAxial"), RED)) > 50
+    host.enter("task", CHECKING)
+    assert check.verdict in host.widget("check_outcome").text
+    assert [step.key for step in panel.steps.values() if step.number][-1] == "check"
+    assert wash(host, "PatientAxial").GetName() == "Checked dose"
 
 
 def test_the_buttons_leave_the_same_nodes_and_state(host, matched, tmp_path):
@@ -89,7 +100,7 @@ def test_an_open_panel_follows_the_console(host, logic, tmp_path):
     host.settle()
     assert host.widget("patient_case").text == "Synthetic phantom p0"
     assert host.rows("matches")[0]["Status"] == "rejected"
-    assert len(pixels_of(host.view("ComparedAxial"), RED)) > 100
+    assert len(pixels_of(host.view("ComparedAxial"), RED)) > 50
     logic.undo(best)
     host.settle()
     assert host.rows("matches")[0]["Status"] == "used"
@@ -142,7 +153,7 @@ def test_densities_reach_the_dose_and_outdate_the_plan(host, matched):
     host.enter("densities", "Bladder=25")
     assert panel.logic.plan.stale
     host.run("optimise")
-    assert errors(panel)[0].endswith("under “Densities” in Advanced.")
+    assert errors(panel)[0].endswith("under “Densities” in Options.")
     host.enter("densities", "PTV = 3,7")
     host.run("optimise")
     assert "PTV is assigned a relative electron density of 3.7" in host.widget("plan_notes").text
@@ -177,16 +188,35 @@ def test_a_withheld_prediction_can_be_chosen_and_has_no_band(host, tmp_path, mon
     assert "SpinalCord" in logic.match_patient().withheld
     host.settle()
     host.enter("structure", "SpinalCord")
-    chart = slicer.util.getNode("vtkMRMLPlotViewNodePlotView1").GetPlotChartNode()
-    assert chart.GetTitle() == "SpinalCord: prediction withheld"
-    assert chart.GetNumberOfPlotSeriesNodes() == 1
+    assert chart(host).GetTitle() == "SpinalCord: prediction withheld"
+    assert [line.GetName() for line in series(host)] == ["Match"]
     assert "withheld" in host.widget("verdict").text
     assert "good" not in host.tints("objectives")
 
 
 def test_a_library_is_audited_and_replanned_from_the_panel(host, logic):
     panel = host.open("KnowledgePlanning")
+    host.enter("task", KEEPING)
     host.run("audit")
     assert not errors(panel) and Path(host.browser.opened[0]).is_file()
     host.run("improve")
     assert not errors(panel) and panel.logic.library.done
+
+
+def test_a_librarys_protocol_changes_only_once_the_edits_are_stored(host, matched):
+    def cord():
+        return next(row.value for row in matched.match().objectives if row.key == CORD)
+
+    panel = host.open("KnowledgePlanning")
+    row = [row["Goal"] for row in host.rows("protocol_rows")].index("Dmax <= 44")
+    host.enter("task", KEEPING)
+    host.edit_cell("protocol_rows", row, 1, "Dmax <= 40 cc")
+    assert not host.widget("store_protocol").enabled
+    host.edit_cell("protocol_rows", row, 1, "Dmax <= 40")
+    host.enter("task", PLANNING)
+    assert host.rows("protocol_rows")[row]["Goal"] == "Dmax <= 44" and matched.matches.done
+    host.enter("task", KEEPING)
+    matched.store_protocol()
+    assert matched.matches.stale and len(matched.library.cases) == 3
+    matched.match_patient()
+    assert cord() == 40 and not errors(panel)

@@ -16,7 +16,14 @@ from anatomyrt.planning.case import Beam
 from anatomyrt.slicer_support.scene import segmentations, volumes
 from anatomyrt.workflows.planning.library import add_cases, remove_cases, store_cases
 from Testing.host.checks import errors
-from Testing.KnowledgePlanning.small_clinic import PROTOCOL
+from Testing.KnowledgePlanning.small_clinic import (
+    CHECKING,
+    KEEPING,
+    PROTOCOL,
+    centre,
+    series,
+    wash,
+)
 from Testing.planning.small_pelvis import GRID, patient
 
 
@@ -55,7 +62,8 @@ def test_import_gives_reasons_and_asks_about_names_once(host, tmp_path):
     cases[0] = replace(cases[0], structures=cases[0].structures | {spare.name: spare})
     for case in cases[0], with_two_rectums(cases[1]), replace(cases[2], dose=None):
         write_case_folder(tmp_path / "plans" / case.id, case)
-    panel = host.open("KnowledgePlanning")
+    host.open("KnowledgePlanning")
+    host.enter("task", KEEPING)
     host.enter("library_file", tmp_path / "new.library")
     host.enter("plans_folder", tmp_path / "plans")
     host.run("add_plans")
@@ -71,10 +79,9 @@ def test_import_gives_reasons_and_asks_about_names_once(host, tmp_path):
     assert host.rows("questions") == []
 
     host.click_row("cases", 1)
-    dose = volumes.volume_of(panel.logic.library.results.find("Library case dose"))
+    dose = volumes.volume_of(wash(host, "PatientAxial"))
     assert dose.values.max() == pytest.approx(cases[1].dose.values.max(), abs=0.01)
-    chart = host.scene.GetSingletonNode("PlotView2", "vtkMRMLPlotViewNode").GetPlotChartNode()
-    assert (chart.GetTitle(), chart.GetNumberOfPlotSeriesNodes()) == ("p1", 4)
+    assert len(series(host)) == 4
     assert not host.widget("remove_case").enabled
     host.click("allow_removal")
     host.run("remove_case")
@@ -96,10 +103,10 @@ def test_a_patient_from_the_scene_lapses_when_the_contours_change(host, panel):
     renamed = [replace(s, name="Volume 1") if n == "PTV" else s for n, s in case.structures.items()]
     segmentations.set_structures(node, renamed)
     node.CreateDefaultDisplayNodes()
-    host.enter("patient_source", "Scene")
+    host.enter("patient_source", "The scene")
     host.enter("patient_segmentation", node)
     host.run("load_patient")
-    assert "in step 2's “Prescription (Gy)” column" in errors(panel)[0]
+    assert "in the patient's “Prescription (Gy)” column" in errors(panel)[0]
     row = [row["Structure"] for row in host.rows("structures")].index("Volume 1")
     host.edit_cell("structures", row, 3, "50")
     host.run("load_patient")
@@ -125,7 +132,7 @@ def test_left_stays_left_from_dicom_to_scene_to_export(host, panel, tmp_path, po
     host.enter("patient_folder", tmp_path / "patient")
     host.run("load_patient")
     host.run("match")
-    host.enter("mode", "Patient")
+    host.enter("right", "Nothing")
 
     contours = panel.logic.patient.results.find("Patient contours")
     middle = np.mean(marker.bounds, axis=0)
@@ -163,17 +170,51 @@ def test_the_walk_on_openkbp(host, real_data, tmp_path):
     assert {row["Structure"]: row["Role"] for row in host.rows("structures")}["LeftParotid"] == (
         "Parotid_L"
     )
+    host.assert_fits()
     host.run("match")
     dice = [float(row["Target"]) for row in host.rows("matches")]
     assert dice == sorted(dice, reverse=True)
     assert dice[0] > 0.5
+    assert "A 3D dose needs" in host.widget("verdict").text
+    host.assert_fits()
     host.run("optimise")
     assert panel.logic.plan.result["hard_limits_met"]
+    doses = [volumes.volume_of(wash(host, tag)) for tag in ("PatientAxial", "ComparedAxial")]
+    point = centre(host, "Difference")
+    assert volumes.volume_of(wash(host, "Difference")).sample(point) == pytest.approx(
+        doses[1].sample(point) - doses[0].sample(point), abs=1
+    )
+    host.assert_fits()
     host.enter("export_folder", tmp_path / "out")
     host.run("export")
+    host.enter("task", CHECKING)
+    host.run("check")
+    assert host.widget("check_outcome").text.startswith("Clinical plan")
+    host.assert_fits()
+    host.enter("task", KEEPING)
     host.run("audit")
     assert not errors(panel)
     assert host.browser.opened[0].endswith("report.html")
+
+
+def test_a_patient_of_the_dicom_database_keeps_her_identity(host, panel, tmp_path):
+    write_case_dicom(tmp_path / "patient", with_ct_and_beam(patient()))
+    hers = pydicom.dcmread(tmp_path / "patient" / "RS.dcm")
+    host.import_dicom(tmp_path / "patient")
+    host.enter("patient_source", "Slicer's DICOM database")
+    host.enter("patient_dicom_patient", host.widget("patient_dicom_patient").itemText(1))
+    host.run("load_patient")
+    assert not errors(panel)
+    logic = panel.logic
+    logic.match_patient()
+    logic.settings.spare_organs = False
+    logic.optimise(segments=4)
+    folder = logic.export(tmp_path / "out", report=False).folder
+    plan = pydicom.dcmread(folder / "dicom" / "RP.dcm")
+    assert (plan.PatientID, plan.StudyInstanceUID) == (hers.PatientID, hers.StudyInstanceUID)
+    assert (
+        plan.FrameOfReferenceUID == hers.ReferencedFrameOfReferenceSequence[0].FrameOfReferenceUID
+    )
 
 
 def load(host, case, folder):
@@ -202,7 +243,7 @@ def test_what_failed_or_was_not_judged_comes_first_and_is_never_green(host, pane
 
     host.enter("not_applicable", "SpinalCord")
     assert panel.logic.plan.stale
-    host.run("match")
+    host.enter("task", CHECKING)
     host.run("check")
     checked = host.widget("check_outcome").text
     assert "A hard limit failed" in checked and "Not judged: hard" not in checked
@@ -239,7 +280,7 @@ def test_a_course_is_checked_together_with_its_boost(host, panel, tmp_path):
     dose.save_as(tmp_path / "pt/RD boost.dcm")
     host.enter("patient_folder", tmp_path / "pt")
     host.run("load_patient")
-    host.run("match")
+    host.enter("task", CHECKING)
     host.click("sum_plans")
     host.run("check")
     (question,) = errors(panel)
@@ -247,6 +288,11 @@ def test_a_course_is_checked_together_with_its_boost(host, panel, tmp_path):
     host.enter("sum_fractions", 28)
     host.run("check")
     assert host.widget("check_outcome").text.startswith("Summed course, PTV 56 Gy in 28 fractions")
+    summed, first = (
+        volumes.volume_of(each).values.max()
+        for each in (wash(host, "PatientAxial"), panel.logic.patient.results.find("Clinical dose"))
+    )
+    assert summed == pytest.approx(1.12 * first, rel=0.001)
     host.click("sum_plans")
     assert not host.widget("check_outcome").text
 
@@ -257,7 +303,7 @@ def test_a_library_of_other_doses_gives_no_band_and_no_green_verdict(host, panel
     host.run("match")
     assert not errors(panel) and host.widget("verdict").text.startswith("No adequate match")
     assert "no limit can be judged" in host.widget("match_warnings").text
-    assert panel.logic.matches.results.find("Prediction").GetNumberOfPlotSeriesNodes() == 0
+    assert not panel.logic.matches.bands() and "Predicted" not in panel.logic.view.layers()
     assert "good" not in host.tints("objectives")
 
 
@@ -266,7 +312,7 @@ def test_a_match_lapses_when_its_library_changes_outside_slicer(host, panel, lib
     host.run("open_library")
     load(host, patient(), tmp_path / "7")
     host.run("match")
-    remove_cases(copy, [host.rows("matches")[1]["Case"]])
+    remove_cases(copy, [host.rows("matches")[1]["Match"]])
     host.click("optimise")
     assert not panel.busy and panel.logic.matches.stale
     assert "no longer holds" in host.widget("match_warnings").text
@@ -289,14 +335,16 @@ def test_a_case_that_cannot_be_shown_is_not_selected(host, panel, monkeypatch):
     def unreadable(*arguments, **options):
         raise InputError("It has gone.")
 
+    host.enter("task", KEEPING)
     host.click_row("cases", 0)
-    monkeypatch.setattr("KnowledgePlanningLib.logic.library.matched_case", unreadable)
+    monkeypatch.setattr("KnowledgePlanningLib.logic.cases.matched_case", unreadable)
     host.click_row("cases", 1)
     assert errors(panel) == ["It has gone."]
     assert host.widget("cases").currentRow() == 0
 
 
 def test_filtering_the_cases_never_moves_the_selection_to_another(host, panel):
+    host.enter("task", KEEPING)
     host.click_row("cases", 0)
     host.click("allow_removal")
     assert host.widget("remove_case").enabled

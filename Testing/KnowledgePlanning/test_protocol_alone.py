@@ -8,14 +8,20 @@ import pytest
 
 from anatomyrt.errors import InputError
 from anatomyrt.io.cases.folder import write_case_folder
+from anatomyrt.io.machine_file import read_machine
 from anatomyrt.io.protocol_file import read_protocol
 from anatomyrt.slicer_support.scene import segmentations, volumes
 from Testing.host.checks import errors
+from Testing.KnowledgePlanning.small_clinic import (
+    RECALCULATING,
+    centre,
+    wash,
+)
 from Testing.planning.small_pelvis import patient
 
 GOALS = """Structure,Goal,Priority,Variation,Definition
 PTV,V95% >= 95%,Hard,,GTV + 3 mm
-Rectum,Dmean < 1 Gy,Goal,52,
+Rectum,Dmean < 3 Gy,Goal,52,
 SpinalCord,Dmax <= 4500 cGy,Hard,,
 """
 
@@ -60,18 +66,17 @@ def test_a_spreadsheet_leads_to_an_exported_plan_that_recalculates_and_starts_a_
     host.run("optimise")
     plan = logic.plan.current
     assert f"1 arc, {plan.mu:.0f} MU" in host.widget("plan_outcome").text
-    assert host.rows("beams")[0]["Gantry (°)"] == "0 to 120"
+    assert host.rows("beams")[0]["Gantry (°)"] == "0 → 120"
     assert "V40Gy[%]" in [each.metric for each in plan.objectives]
     rectum = [row["Structure"] for row in host.rows("goals")].index("Rectum")
-    assert host.rows("goals")[rectum]["Goal"] == "Dmean ≤ 1 Gy, or 52"
+    assert host.rows("goals")[rectum]["Goal"] == "Dmean ≤ 3 Gy, or 52"
     assert host.rows("goals")[rectum]["Automatic"].endswith("variation")
     assert host.tints("goals")[rectum] == "warn"
-    lines = logic.plan.results.find("Automatic isodoses").GetSegmentation().GetSegmentIDs()
+    host.click("isodoses")
+    lines = logic.view.results.find("Right isodoses").GetSegmentation().GetSegmentIDs()
     assert "95% of 50 Gy" in lines and "95% of 50 Gy green" in host.widget("isodose_key").text
     host.click_row("hot_spots", 0)
-    view = host.scene.GetSingletonNode("PatientAxial", "vtkMRMLSliceNode").GetSliceToRAS()
-    centre = np.multiply([view.GetElement(row, 3) for row in range(3)], (-1, -1, 1))
-    assert centre == pytest.approx(plan.hot_spots[0].position_mm, abs=0.01)
+    assert centre(host, "PatientAxial") == pytest.approx(plan.hot_spots[0].position_mm, abs=0.01)
     host.click_row("made_structures", len(plan.made_structures) - 1)
     helper = segmentations.structures_of(logic.plan.results.find("Ring or derived structure"))
     assert [*helper] == [host.rows("made_structures")[-1]["Structure"]]
@@ -87,23 +92,30 @@ def test_a_spreadsheet_leads_to_an_exported_plan_that_recalculates_and_starts_a_
     assert "2 more plans: objectives from the best of three" in host.widget("growth").text
     assert logic.exported.done
 
+    host.enter("task", RECALCULATING)
     host.enter("recalculation_folder", folder / "dicom")
     host.click("recalculation_report")
     host.run("recalculate")
     found = logic.recalculation.current
     assert found.result.comparison.gamma[0].pass_percent > 99
     assert found.dvhs["PTV"] == pytest.approx(found.planned_dvhs["PTV"], abs=0.5)
-    host.enter("compared", "Difference")
-    layers = host.scene.GetSingletonNode("ComparedAxial", "vtkMRMLSliceCompositeNode")
-    difference = volumes.volume_of(host.scene.GetNodeByID(layers.GetForegroundVolumeID()))
+    difference = volumes.volume_of(wash(host, "Difference"))
     assert np.abs(difference.values).mean() < 0.1
-    host.enter("machine", "Agility")
+    host.assert_fits()
+    host.enter("right", "Gamma")
+    assert wash(host, "ComparedAxial").GetName() == "Gamma"
+    host.enter("linac_machine", "From an RT Plan or a file")
+    host.enter("linac_machine_file", folder / "dicom" / "RP.dcm")
+    host.enter("linac_machine_copy", files / "linac")
+    host.run("linac_save_machine")
+    assert logic.settings.chosen_machine == files / "linac.toml"
+    assert len(read_machine(files / "linac.toml").boundaries_mm) == 61
     assert logic.plan.stale and logic.recalculation.stale and not errors(panel)
     assert len(logic.open_library(files / "first.library")) == 1
 
 
 def test_all_mistakes_of_a_spreadsheet_are_listed_and_mended_in_the_table(host, files):
-    wrong = GOALS.replace("Dmean < 1 Gy", "Dmeen < 1 Gy").replace("cGy,Hard", "cGy,Urgent")
+    wrong = GOALS.replace("Dmean < 3 Gy", "Dmeen < 3 Gy").replace("cGy,Hard", "cGy,Urgent")
     (files / "goals.csv").write_text(wrong, encoding="utf-8")
     panel = host.open("KnowledgePlanning")
     host.enter("library_file", files / "goals.csv")

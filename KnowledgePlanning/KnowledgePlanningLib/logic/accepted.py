@@ -1,7 +1,10 @@
-"""A task beside the steps: an accepted plan starts a library, or joins one."""
+"""An accepted plan starts a library, or joins one."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+
+from slicer.i18n import tr as _
 
 from anatomyrt.errors import InputError
 from anatomyrt.planning.roles import doses_text
@@ -28,7 +31,7 @@ class AcceptedPlan:
 
 
 class AcceptStage(Stage[AcceptedPlan]):
-    key, title = "accepted", "Keep an accepted plan in a library"
+    key, title = "accepted", _("Keep this patient's plan in a library")
     result_type = AcceptedPlan
 
     def __init__(self, plan: PlanStage) -> None:
@@ -43,9 +46,9 @@ class AcceptStage(Stage[AcceptedPlan]):
     def lacks(self, clinical: bool) -> str:
         """Why this plan cannot be added, if it cannot."""
         if not clinical:
-            return "" if self.plan.done else "Optimise first."
+            return "" if self.plan.done else _("Optimise first.")
         patient = self.patient.result
-        return "" if patient and patient.has_dose else "The patient has no clinical dose."
+        return "" if patient and patient.has_dose else _("The patient has no clinical dose.")
 
     def add(self, clinical: bool) -> Job[AcceptedPlan]:
         yield from self.begin()
@@ -54,7 +57,7 @@ class AcceptStage(Stage[AcceptedPlan]):
         library, options = self.library, self.patient.case_options
         file, patient = library.destination, self.patient.current
         path = patient.path if clinical else self.plan.current.folder / DICOM_FOLDER
-        options = CaseOptions(  # The prescription that step 2 shows, whoever stated it.
+        options = CaseOptions(  # The prescription on show, whoever stated it.
             prescription_gy=patient.prescription_gy,
             fractions=patient.fractions,
             names=options.names,
@@ -70,6 +73,12 @@ class AcceptStage(Stage[AcceptedPlan]):
             library.list_again()
         case, is_new = [*result.added, *result.unchanged][0], bool(result.added)
         flags = result.flags.get(case, [])
-        doses = f"{doses_text(patient.prescription_gy)} in {patient.fractions} fractions"
+        doses = course_text(patient.prescription_gy, patient.fractions)
         self.finish(AcceptedPlan(file, case, doses, is_new, result.total, flags, growth_text(file)))
         return self.current
+
+
+def course_text(prescription_gy: Mapping[str, float], fractions: int) -> str:
+    return _("{doses} in {count} fractions").format(
+        doses=doses_text(prescription_gy), count=fractions
+    )

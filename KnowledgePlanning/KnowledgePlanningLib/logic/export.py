@@ -1,9 +1,12 @@
-"""Stage 5: the objectives, the plan and the report, in a new folder."""
+"""The objectives, the plan, the predicted dose and the report, in a new folder."""
 
 from dataclasses import dataclass
 
+from slicer.i18n import tr as _
+
 from anatomyrt.results import from_json
 from anatomyrt.slicer_support import desktop
+from anatomyrt.slicer_support.logic import sources
 from anatomyrt.slicer_support.logic.export import Exported, ExportStage
 from anatomyrt.slicer_support.logic.jobs import Job
 from anatomyrt.workflows.planning.export import export_review
@@ -28,12 +31,14 @@ class ReviewExportStage(ExportStage[ExportedReview]):
         return [matches.decisions, self.plan.fingerprint, self.settings.reviewer, *matches.basis]
 
     def missing(self) -> str:
-        if (no_folder := super().missing()) or not self.settings.export_plan:
+        if no_folder := super().missing():
             return no_folder
+        if not self.settings.export_plan:
+            return ""
         if not self.plan.done:
-            return "Optimise first, or leave out the automatic plan."
+            return _("Optimise first, or leave out the automatic plan.")
         if not self.plan.current.lists_unjudged_goals:
-            return "An earlier version made the plan: optimise again, or leave it out."
+            return _("An earlier version made the plan: optimise again, or leave it out.")
         return ""
 
     def write(self) -> Job[ExportedReview]:
@@ -50,6 +55,7 @@ class ReviewExportStage(ExportStage[ExportedReview]):
             formats=["csv", "json", *system],
             existing=settings.existing,
             planned=self.plan.current.folder if settings.export_plan else None,
+            prediction=settings.export_prediction and not self.matches.no_dose,
             plan=patient.reading.plan,
             reviewer=settings.reviewer,
             report=settings.export_report,
@@ -57,5 +63,7 @@ class ReviewExportStage(ExportStage[ExportedReview]):
             show_name=settings.show_name,
             patient_id=settings.patient_id.strip(),
         )
-        self.finish(from_json(ExportedReview, written), fingerprint)
+        exported = from_json(ExportedReview, written)
+        yield from sources.export_new_images(self, patient.path, exported.folder)
+        self.finish(exported, fingerprint)
         return self.current

@@ -1,16 +1,20 @@
-"""Stage 3: the patient's matches, and the reviewer's decisions on them."""
+"""The patient's matches and predicted dose, and the reviewer's decisions on them."""
 
 import logging
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from slicer.i18n import tr as _
+
 from anatomyrt.errors import InputError, Problem
 from anatomyrt.io.library import Library
 from anatomyrt.io.match_file import MATCH_FILE, REVIEW_KIND, read_match, write_match
 from anatomyrt.io.storage.outputs import claim_file
-from anatomyrt.planning.matching.result import MatchResult, RankedCase, ReviewDecisions
+from anatomyrt.planning.matching.result import DvhBand, MatchResult, RankedCase, ReviewDecisions
+from anatomyrt.planning.prediction.volume import DoseForecast
 from anatomyrt.planning.review import review
+from anatomyrt.planning.review.expected_dose import dose_withheld, predicted_dose
 from anatomyrt.results import to_json
 from anatomyrt.slicer_support import fingerprints
 from anatomyrt.slicer_support.logic.jobs import Job
@@ -18,13 +22,11 @@ from anatomyrt.slicer_support.logic.settings import Stored, required, typed_name
 from anatomyrt.slicer_support.state import Decision, Decisions
 from anatomyrt.workflows.planning.basis import require_current
 from anatomyrt.workflows.planning.library import matched_case
-from anatomyrt.workflows.planning.match import match_cases
 from anatomyrt.workflows.planning.options import SearchOptions
-from KnowledgePlanningLib.layout import LEFT, RIGHT
-from KnowledgePlanningLib.logic.patient import CT as PATIENT_CT
+from anatomyrt.workflows.planning.viewing import open_match, read_forecast, scaled_dose
 from KnowledgePlanningLib.logic.patient import PatientStage
 from KnowledgePlanningLib.logic.settings import ANY, BY_ORGAN, RULES
-from KnowledgePlanningLib.logic.view import MATCH, PATIENT, ShownStage
+from KnowledgePlanningLib.logic.view import MATCH, PREDICTED, Layer, ShownStage
 from KnowledgePlanningLib.scene import case_nodes, charts
 
 CT, DOSE, CONTOURS = "Match CT", "Match dose", "Match contours"
@@ -34,6 +36,8 @@ REJECTED, PINNED = "rejected", "pinned"
 @dataclass(frozen=True)
 class SavedMatch:
     file: Path
+    forecast: Path | None = None
+    """What the 3D dose is made from, where one is predicted."""
 
 
 @dataclass(frozen=True)
@@ -46,14 +50,18 @@ class AddedObjectives:
 class MatchStage(ShownStage[SavedMatch]):
     """Decisions hold for this patient's contours and prescription, in this library file."""
 
-    key, title, mode = "match", "Review the objectives", MATCH
+    key, title = "match", _("Review the prediction and objectives")
     result_type = SavedMatch
     _selected = Stored[str](str, "match.selected")
     _added = Stored[AddedObjectives](AddedObjectives, "match.added")
+    _predicted_by = Stored[str](str, "match.predicted_by")
+    """The fingerprint of the decisions that the scene's predicted dose follows."""
+    dose_notes = Stored[list[str]](list[str], "match.dose_notes")
     # Each of these is a costly value, after the fingerprint of what it was computed from.
     _read: tuple[str, MatchResult | None] = ("", None)
     _reviewed: tuple[str, MatchResult | None] = ("", None)
     _library_change: tuple[str, Problem | None] = ("", None)
+    _forecast: tuple[str, DoseForecast | None] = ("", None)
 
     def __init__(self, patient: PatientStage) -> None:
         super().__init__(patient.view, patient.library, patient)
@@ -124,16 +132,17 @@ class MatchStage(ShownStage[SavedMatch]):
 
     @property
     def selected(self) -> RankedCase | None:
-        """The match that the views show."""
-        shown = self._selected if self.view.mode == MATCH else None
-        return next((row for row in self.shortlist if row.case == shown), None)
+        """The match that the views can show."""
+        return next((row for row in self.shortlist if row.case == self._selected), None)
 
-    def structures(self) -> list[str]:
-        """Those that can be plotted, starting with the personalised organs."""
+    @property
+    def no_dose(self) -> str:
+        """Why there is no predicted 3D dose; empty if there is one."""
         if not (match := self.reviewed):
-            return []
-        names = [*match.evidence.personalised, *match.bands, *match.withheld, *match.volumes_cc]
-        return list(dict.fromkeys(names))
+            return _("Match the patient first.")
+        if reasons := dose_withheld(match):
+            return " ".join(reasons)
+        return "" if self.current.forecast else _("Match again, to predict the 3D dose.")
 
     def inputs(self) -> object:
         search = {key: value for key, value in vars(self._search()).items() if key != "device"}
@@ -143,35 +152,43 @@ class MatchStage(ShownStage[SavedMatch]):
     def find(self) -> Job[MatchResult]:
         yield from self.begin()
         folder, fingerprint = self.output_folder, self.digest()
-        yield from self.call(
-            match_cases,
+        forecast = yield from self.call(
+            open_match,
             self.library.source,
-            [self.patient.current.path],
+            self.patient.current.path,
             folder,
-            case_options=self.patient.case_options,
-            search=self._search(),
-            report=False,
+            self.work_folder / "forecasts" / fingerprint,
+            self.patient.case_options,
+            self._search(),
         )
-        del self._selected
-        self.finish(SavedMatch(folder / MATCH_FILE), fingerprint)
-        if self.shortlist:
-            self.select(self.shortlist[0].case)
-        else:
+        del self._selected, self._predicted_by
+        self.finish(SavedMatch(folder / MATCH_FILE, forecast), fingerprint)
+        match = required(self.reviewed, _("The match"))
+        if not self.shortlist:
             self.results.clear()
-            self.view.show(PATIENT)
-        return required(self.reviewed, "The match")
+            self.view.show()
+            return match
+        self.update_nodes()
+        self._set_match(self.shortlist[0])
+        organs = [*match.evidence.personalised, None]
+        self.view.compare(MATCH, structure=organs[0])
+        return match
 
     def select(self, case_id: str) -> None:
-        """Move a match onto the patient. Its contours take the patient's names and colours."""
-        row, patient = self._row(case_id), self.patient
+        self._set_match(self._row(case_id))
+        self.view.keep(MATCH)
+
+    def _set_match(self, row: RankedCase) -> None:
+        """Move it onto the patient, with her prescription, names and colours."""
+        patient = self.patient.current
         case = matched_case(self.library.file, row.case, row.shift_mm)
         structures = {name: case.structures[role] for name, role in row.names.items()}
-        case_nodes.set_ct(self.results, CT, case.ct, patient.current.box)
-        dose = required(case.dose, "Its dose")
-        case_nodes.set_dose(self.results, DOSE, dose, row.prescription_gy)
-        case_nodes.set_contours(self.results, CONTOURS, structures, patient.palette, filled=False)
+        case_nodes.set_ct(self.results, CT, case.ct, patient.box)
+        dose = scaled_dose(required(case.dose, _("Its dose")), patient.top_gy / row.prescription_gy)
+        case_nodes.set_dose(self.results, DOSE, dose, patient.top_gy)
+        palette = self.patient.palette
+        case_nodes.set_contours(self.results, CONTOURS, structures, palette, is_patient=False)
         self._selected, self.settings.reason = row.case, row.reason
-        self.view.show(MATCH)
 
     def outdated_decisions(self) -> dict[str, str]:
         """By case, the verdicts that were given on other contours or another prescription."""
@@ -188,7 +205,7 @@ class MatchStage(ShownStage[SavedMatch]):
         else:
             self._decisions.withdraw(case)
         self.view.show()
-        return required(self.reviewed, "The match")
+        return required(self.reviewed, _("The match"))
 
     def override(self, key: str, value: float | None) -> MatchResult:
         """None withdraws the reviewer's value, or an objective that the reviewer added."""
@@ -197,46 +214,63 @@ class MatchStage(ShownStage[SavedMatch]):
         added = [row.key for row in match.objectives[len(match.objectives) - len(texts) :]]
         if key in added:
             if value is not None:
-                raise InputError("You added this objective: empty its value, and add it anew.")
+                raise InputError(_("You added this objective: empty its value, and add it anew."))
             self._set_added([text for text, own in zip(texts, added, strict=True) if own != key])
         elif value is None and any(key == objective.key for objective in match.objectives):
             self._overrides.withdraw(key)
         else:
             review(match, overrides={key: value or 0})  # Refuses a wrong key or value.
             self._overrides.record(key, repr(float(value or 0)), "", self.patient.digest())
-        return required(self.reviewed, "The match")
+        return required(self.reviewed, _("The match"))
 
     def add(self, objective: str) -> MatchResult:
         """Such as "Rectum V40Gy <= 30%"."""
         match, texts = self._require_done(), list(dict.fromkeys([*self.added, objective.strip()]))
         review(match, **vars(replace(match.review, added=tuple(texts))))  # Refuses a wrong one.
         self._set_added(texts)
-        return required(self.reviewed, "The match")
+        return required(self.reviewed, _("The match"))
 
     def save_reviewed(self) -> Path:
         """Write the match as it stands, for a workflow."""
         path = self.work_folder / "reviewed" / MATCH_FILE
         with claim_file(path, REVIEW_KIND).write() as scratch:
-            write_match(scratch, required(self.reviewed, "The match"))
+            write_match(scratch, required(self.reviewed, _("The match")))
         return path
 
-    def plot(self) -> None:
-        match, row, structure = self.reviewed, self.selected, self.view.structure
-        if not (match and row):
+    def update_nodes(self) -> None:
+        if not (self.done and (match := self.reviewed)):
             return
-        (dvhs,) = [each.dvhs for each in match.evidence.candidates if each.case == row.case]
-        achieved = {name: dvh.doses_gy for name, dvh in dvhs.items()}
-        charts.set_prediction(self.results, structure, match, {"This match": achieved})
-        expected = {name: band.expected for name, band in match.bands.items()}
-        title = "Expected, and this match (dashed)"
-        charts.set_dvhs(self.results, title, self.patient.palette, expected, achieved)
+        choices = match.review.rejected, match.review.pinned
+        key = fingerprints.of_value(
+            [self.fingerprint, *map(sorted, choices), match.review.combined]
+        )
+        if key != self._predicted_by:
+            forecast = None if self.no_dose else self._read_forecast()
+            predicted = predicted_dose(forecast, match) if forecast else None
+            case_nodes.set_prediction(self.results, predicted, self.patient.current.top_gy)
+            self._predicted_by, self.dose_notes = key, list(predicted.notes if predicted else ())
 
-    def display(self, mode: str) -> None:
-        case_nodes.show_in(self.results, CONTOURS, LEFT + RIGHT if mode == MATCH else ())
-        if mode == MATCH:
-            case_nodes.show_side(LEFT, "Patient", self.patient.results.find(PATIENT_CT))
-            ct, dose = map(self.results.find, (CT, DOSE))
-            case_nodes.show_side(RIGHT, self._selected or "", ct, dose)
+    def layers(self) -> dict[str, Layer]:
+        ct, dose, contours = map(self.results.find, (CT, DOSE, CONTOURS))
+        match = {MATCH: Layer(ct, [contours], dose, self._selected or "")} if ct else {}
+        return match | self.patient.predicted_layers(self.results)
+
+    def curves(self) -> dict[str, charts.Curves]:
+        candidates = self.reviewed.evidence.candidates if self.reviewed else []
+        dvhs = next((each.dvhs for each in candidates if each.case == self._selected), {})
+        expected = {name: band.expected for name, band in self.bands().items()}
+        return {MATCH: {name: dvh.doses_gy for name, dvh in dvhs.items()}, PREDICTED: expected}
+
+    def bands(self) -> dict[str, DvhBand]:
+        return self.reviewed.bands if self.reviewed else {}
+
+    def withheld(self) -> list[str]:
+        return list(self.reviewed.withheld) if self.reviewed else []
+
+    def _read_forecast(self) -> DoseForecast | None:
+        if (file := self.current.forecast) and self._forecast[0] != self.fingerprint:
+            self._forecast = self.fingerprint, read_forecast(file)
+        return self._forecast[1]
 
     def _search(self) -> SearchOptions:
         settings = self.settings
@@ -264,13 +298,14 @@ class MatchStage(ShownStage[SavedMatch]):
     def _require_done(self) -> MatchResult:
         fingerprints.forget_paths()
         if not (self.done and (match := self.reviewed)):
-            raise InputError("There is no match, or it is out of date: match the patient.")
+            raise InputError(_("There is no match, or it is out of date: match the patient."))
         return match
 
     def _row(self, case_id: str) -> RankedCase:
         rows = {row.case: row for row in self.shortlist}
         if case_id not in rows:
-            raise InputError(f"{case_id} is not among the top matches: choose one of those.")
+            message = _("{case} is not among the top matches: choose one of those.")
+            raise InputError(message.format(case=case_id))
         return rows[case_id]
 
     def _current_decisions(self, match: MatchResult) -> ReviewDecisions:
@@ -298,13 +333,13 @@ class MatchStage(ShownStage[SavedMatch]):
                 review(match, added=[text])
             except InputError as error:
                 self._set_added([other for other in self.added if other != text])
-                refusals.append(f"Your objective was withdrawn. {error}")
+                refusals.append(_("Your objective was withdrawn. {why}").format(why=error))
         for key, value in decisions.overrides.items():
             try:
                 review(match, overrides={key: value})
             except InputError as error:
                 self._overrides.withdraw(key)
-                refusals.append(f"Your value was withdrawn. {error}")
+                refusals.append(_("Your value was withdrawn. {why}").format(why=error))
         if refusals:
             self.problem = Problem(" ".join(refusals))
             logging.getLogger(__name__).warning(self.problem)  # For the Python console.

@@ -1,33 +1,42 @@
-"""Stage 2: the patient, the roles of the structures, and the prescription."""
+"""The patient, the roles of the structures, and the prescription."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from slicer.i18n import tr as _
+
 from anatomyrt.errors import InputError
 from anatomyrt.io.file_table import FileRow
-from anatomyrt.io.storage.raw import read_raw_case, write_raw_case
+from anatomyrt.io.storage.raw import read_raw_case
 from anatomyrt.planning.case import Case
 from anatomyrt.slicer_support import fingerprints
 from anatomyrt.slicer_support.desktop import Node
+from anatomyrt.slicer_support.logic import sources
 from anatomyrt.slicer_support.logic.jobs import Job, scratch_folder
 from anatomyrt.slicer_support.logic.settings import Stored, required, typed_names
-from anatomyrt.slicer_support.result_nodes import result_nodes
-from anatomyrt.slicer_support.scene import inputs, views
+from anatomyrt.slicer_support.result_nodes import ResultNodes, result_nodes
+from anatomyrt.slicer_support.scene import views
 from anatomyrt.slicer_support.scene.colours import Colour
 from anatomyrt.workflows.planning.options import CaseOptions
 from anatomyrt.workflows.planning.viewing import (
     LoadedPatient,
     StructureRow,
     open_patient,
-    store_case,
 )
-from KnowledgePlanningLib.layout import LEFT, RIGHT
 from KnowledgePlanningLib.logic.library import LibraryStage
-from KnowledgePlanningLib.logic.settings import SCENE
+from KnowledgePlanningLib.logic.settings import DATABASE, SCENE
 from KnowledgePlanningLib.logic.settings import PlanningSettings as S
-from KnowledgePlanningLib.logic.view import LIBRARY_CASE, MATCH, PATIENT, RECALCULATION, ShownStage
-from KnowledgePlanningLib.scene import case_nodes
+from KnowledgePlanningLib.logic.view import (
+    ALL_STRUCTURES,
+    ANATOMY,
+    CLINICAL,
+    PREDICTED,
+    UNCERTAINTY,
+    Layer,
+    ShownStage,
+)
+from KnowledgePlanningLib.scene import case_nodes, charts
 
 CT, CONTOURS, DOSE = "Patient CT", "Patient contours", "Clinical dose"
 
@@ -57,7 +66,7 @@ class LastLoad:
 
 
 class PatientStage(ShownStage[LoadedPatient]):
-    key, title, mode = "patient", "Load the patient", PATIENT
+    key, title = "patient", _("Load the patient")
     result_type = LoadedPatient
     _tables = Stored[PatientTables](PatientTables, "patient.tables")
     _last = Stored[LastLoad](LastLoad, "patient.settings")
@@ -74,7 +83,11 @@ class PatientStage(ShownStage[LoadedPatient]):
 
     @property
     def palette(self) -> dict[str, Colour]:
-        return case_nodes.palette(self.current.names)
+        return case_nodes.palette(self.result.names if self.result else [])
+
+    @property
+    def box(self) -> list[list[float]] | None:
+        return self.result.box if self.result else None
 
     @property
     def case_options(self) -> CaseOptions:
@@ -90,9 +103,12 @@ class PatientStage(ShownStage[LoadedPatient]):
 
     def missing(self) -> str:
         if not self.library.done:
-            return "Open the goals in step 1 first."
-        chosen = self._nodes()[0] if self._is_from_scene else self.settings.patient_folder
-        return "" if chosen else "Choose the patient's folder, or contours in the scene."
+            return _("Open the library or goals first.")
+        if self._is_from_scene:
+            return "" if self._nodes()[0] else _("Choose the patient's contours in the scene.")
+        if self._is_from_database:
+            return "" if self.settings.patient_dicom else _("Choose a patient with contours.")
+        return "" if self.settings.patient_folder else _("Choose the patient's folder.")
 
     def set_roles(self, names: Mapping[str, str | None]) -> None:
         roles = {name: role or "" for name, role in names.items()}
@@ -125,9 +141,11 @@ class PatientStage(ShownStage[LoadedPatient]):
         source = self.library.source
         with scratch_folder() as raw:
             if self._is_from_scene:
-                path = yield from self._copy_from_scene(raw / "scene")
+                path = yield from self._copy_from_scene()
+            elif self._is_from_database:
+                path = yield from sources.from_database(self, self.settings.patient_dicom)
             else:
-                path = required(self.settings.patient_folder, "The patient's folder")
+                path = required(self.settings.patient_folder, _("The patient's folder"))
             found = yield from self.call(open_patient, source, path, raw / "read", options)
             self._tables = replace(tables, structures=found.structures, files=found.files)
             if found.problem:
@@ -137,39 +155,50 @@ class PatientStage(ShownStage[LoadedPatient]):
                 for stage in reversed(self.later):
                     if stage.needs:
                         stage.discard()
-            self.finish(required(found.patient, "The patient"), fingerprint)
+            self.finish(required(found.patient, _("The patient")), fingerprint)
             self._set_nodes(case)
         return self.current
 
-    def display(self, mode: str) -> None:
-        is_hidden = mode in (LIBRARY_CASE, RECALCULATION)
-        tags = () if is_hidden else LEFT if mode == MATCH else LEFT + RIGHT
-        case_nodes.show_in(self.results, CONTOURS, tags)
-        if mode == PATIENT:
-            ct, dose = self.results.find(CT), self.results.find(DOSE)
-            case_nodes.show_side(LEFT, "Patient", ct)
-            case_nodes.show_side(RIGHT, "Clinical" if dose else "Patient", ct, dose)
+    def layer(self, wash: Node = None, *outlines: Node) -> Layer:
+        """The patient, under a dose or a map."""
+        return Layer(self.results.find(CT), [self.results.find(CONTOURS), *outlines], wash)
 
-    def _copy_from_scene(self, raw: Path) -> Job[Path]:
+    def layers(self) -> dict[str, Layer]:
+        dose = self.results.find(DOSE)
+        layers = {ANATOMY: self.layer()} | ({CLINICAL: self.layer(dose)} if dose else {})
+        return layers if self.results.find(CT) else {}
+
+    def predicted_layers(self, results: ResultNodes) -> dict[str, Layer]:
+        """Of a stage that has called `case_nodes.set_prediction`."""
+        names = {PREDICTED: case_nodes.PREDICTED_DOSE, UNCERTAINTY: case_nodes.UNCERTAINTY}
+        return {
+            key: self.layer(node) for key, name in names.items() if (node := results.find(name))
+        }
+
+    def curves(self) -> dict[str, charts.Curves]:
+        return {CLINICAL: self.result.dvhs} if self.result else {}
+
+    def _copy_from_scene(self) -> Job[Path]:
         nodes = self._nodes()
         if any(node in result_nodes(self.state.module_name) for node in nodes):
-            raise InputError("That is this module's own copy: choose the node that it came from.")
+            raise InputError(_("That is this module's own copy: choose the node it came from."))
         if display := nodes[0].GetDisplayNode():
             views.confine(display)  # Or these contours would lie over each library case too.
-        write_raw_case(raw, inputs.case_of(*nodes))
-        copy = self.work_folder / "scene" / inputs.case_id(*nodes)
-        yield from self.call(store_case, raw, copy)
-        return copy
+        return (yield from sources.case_from_scene(self, *nodes))
 
     def _set_nodes(self, case: Case) -> None:
         patient = self.current
         self.results.clear()
         case_nodes.set_ct(self.results, CT, case.ct, patient.box)
-        case_nodes.set_contours(self.results, CONTOURS, case.structures, self.palette, filled=True)
+        case_nodes.set_contours(self.results, CONTOURS, case.structures, self.palette)
         if case.dose:
             case_nodes.set_dose(self.results, DOSE, case.dose, patient.top_gy)
-        self.view.show(PATIENT)
-        self.view.centre_slices(*case_nodes.field_round(patient.box))
+        self.view.compare(CLINICAL if case.dose else ANATOMY, structure=ALL_STRUCTURES)
+        self.view.recentre()
+
+    @property
+    def _is_from_database(self) -> bool:
+        return self.settings.patient_source == DATABASE
 
     @property
     def _is_from_scene(self) -> bool:
@@ -182,6 +211,8 @@ class PatientStage(ShownStage[LoadedPatient]):
     def _source_fingerprint(self) -> str:
         if self._is_from_scene:
             return fingerprints.of_value([fingerprints.of_node(node) for node in self._nodes()])
+        if self._is_from_database:
+            return fingerprints.of_dicom(self.settings.patient_dicom)
         return fingerprints.of_path(self.settings.patient_folder)
 
     def _options(self) -> CaseOptions:

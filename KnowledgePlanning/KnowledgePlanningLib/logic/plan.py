@@ -1,9 +1,11 @@
-"""Stage 4: the automatic plan."""
+"""The automatic plan."""
 
 import json
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from slicer.i18n import tr as _
 
 from anatomyrt.errors import InputError
 from anatomyrt.io.cases import read_case
@@ -13,7 +15,6 @@ from anatomyrt.planning.autoplan.result import PlanResult
 from anatomyrt.planning.verdicts import FAILED, NOT_JUDGED, PASSED
 from anatomyrt.slicer_support import fingerprints
 from anatomyrt.slicer_support.logic.jobs import Job, scratch_folder
-from anatomyrt.slicer_support.scene import volumes
 from anatomyrt.workflows.planning.auto import (
     DICOM_FOLDER,
     DOSE_FILE,
@@ -22,17 +23,13 @@ from anatomyrt.workflows.planning.auto import (
     plan_case,
 )
 from anatomyrt.workflows.planning.options import CaseOptions
-from KnowledgePlanningLib.layout import LEFT, RIGHT
 from KnowledgePlanningLib.logic.matches import MatchStage
-from KnowledgePlanningLib.logic.patient import CT as PATIENT_CT
-from KnowledgePlanningLib.logic.patient import DOSE as CLINICAL_DOSE
 from KnowledgePlanningLib.logic.settings import VMAT, typed_arcs, typed_values
-from KnowledgePlanningLib.logic.view import PLAN, ShownStage
+from KnowledgePlanningLib.logic.view import AUTOMATIC, CLINICAL, Layer, ShownStage
 from KnowledgePlanningLib.scene import case_nodes, charts
 
-DOSE, ISODOSES, CLINICAL_ISODOSES = "Automatic dose", "Automatic isodoses", "Clinical isodoses"
-HOT_SPOT, HELPER = "Hot spot", "Ring or derived structure"
-HOT_SPOT_FIELD_MM = 150
+DOSE, HELPER = "Automatic dose", "Ring or derived structure"
+FORMER_ISODOSES = 107, 95, 80, 50  # In per cent, for a plan of version 0.1, which lists none.
 
 
 class SavedPlan(PlanResult):
@@ -42,7 +39,7 @@ class SavedPlan(PlanResult):
 
 
 class PlanStage(ShownStage[SavedPlan]):
-    key, title, mode = "plan", "Make a plan", PLAN
+    key, title = "plan", _("Make a plan")
     result_type = SavedPlan
     progress_file: Path | None = None
     """While the optimiser runs, where it writes each round's DVHs."""
@@ -51,6 +48,12 @@ class PlanStage(ShownStage[SavedPlan]):
     def __init__(self, matches: MatchStage) -> None:
         super().__init__(matches.view, matches)
         self.library, self.patient, self.matches = matches.library, matches.patient, matches
+
+    @property
+    def isodoses_gy(self) -> dict[str, float]:
+        if not ((plan := self.result) and (patient := self.patient.result)):
+            return {}
+        return plan.isodoses_gy or {f"{p}%": p / 100 * patient.top_gy for p in FORMER_ISODOSES}
 
     def inputs(self) -> object:
         settings = self.settings
@@ -111,34 +114,30 @@ class PlanStage(ShownStage[SavedPlan]):
             finally:
                 self.progress_file = None
         self.finish(SavedPlan(**vars(result), folder=folder), fingerprint)
-        dose, levels = read_volume(folder / DOSE_FILE), result.isodoses_gy
-        for name in (HOT_SPOT, HELPER):
-            self.results.remove(name)
+        self.results.clear()
         top_gy = max(patient.top_gy, result.highest_gy / case_nodes.WASH_TOP)  # As in SBRT.
-        case_nodes.set_dose(self.results, DOSE, dose, top_gy)
-        case_nodes.set_isodoses(self.results, ISODOSES, dose, levels)
-        if node := self.patient.results.find(CLINICAL_DOSE):
-            clinical = volumes.volume_of(node)
-            case_nodes.set_isodoses(self.results, CLINICAL_ISODOSES, clinical, levels)
-        self.view.show(PLAN)
+        case_nodes.set_dose(self.results, DOSE, read_volume(folder / DOSE_FILE), top_gy)
+        self.view.compare(AUTOMATIC)
         return self.current
 
+    def show(self, structure: str | None = None) -> None:
+        self.view.keep(AUTOMATIC, structure=structure)
+
     def show_hot_spot(self, number: int) -> None:
-        """Centre the views on one of the plan's `hot_spots`, and draw a circle round it."""
-        position = self.current.hot_spots[number].position_mm
-        case_nodes.set_marker(self.results, HOT_SPOT, position)
-        self.view.show(PLAN)
-        self.view.centre_slices(position, HOT_SPOT_FIELD_MM)
+        """One of the plan's `hot_spots`."""
+        self.show()
+        self.view.mark(self.current.hot_spots[number].position_mm)
 
     def show_structure(self, name: str) -> None:
         """Outline one of the plan's `made_structures`, as it is exported."""
         file = self.current.folder / DICOM_FOLDER / STRUCTURES_FILE
         structure = read_case(file, ct=False, dose=False).structures.get(name)
         if not (structure and structure.volume_cc):
-            raise InputError(f"{name} is empty in this plan's structure set: choose another.")
+            message = _("{name} is empty in this plan's structure set: choose another.")
+            raise InputError(message.format(name=name))
         colours = {name: case_nodes.MARKER}
-        case_nodes.set_contours(self.results, HELPER, {name: structure}, colours, filled=True)
-        self.view.show(PLAN)
+        case_nodes.set_contours(self.results, HELPER, {name: structure}, colours)
+        self.show()
 
     def show_latest_round(self) -> None:
         if not (self.progress_file and self.view.is_open):
@@ -147,30 +146,13 @@ class PlanStage(ShownStage[SavedPlan]):
             latest = json.loads(self.progress_file.read_bytes())
             if latest["round"] != self._round:
                 self._round = latest["round"]
-                self._plot(f"Round {self._round}", latest["dvhs"], {})
-                charts.show(self.results)
+                self.view.plot((_("Round {number}").format(number=self._round), latest["dvhs"]))
 
-    def plot(self) -> None:
-        if result := self.result:
-            self._plot("Automatic", result.dvhs, result.clinical_dvhs or {})
+    def layers(self) -> dict[str, Layer]:
+        dose, helper = map(self.results.find, (DOSE, HELPER))
+        return {AUTOMATIC: self.patient.layer(dose, helper)} if dose else {}
 
-    def display(self, mode: str) -> None:
-        shown = mode == PLAN and bool(self.result)
-        case_nodes.show_in(self.results, ISODOSES, LEFT if shown else ())
-        for name in (HOT_SPOT, HELPER):
-            case_nodes.show_in(self.results, name, LEFT if shown else ())
-        case_nodes.show_in(self.results, CLINICAL_ISODOSES, RIGHT if shown else ())
-        if shown:
-            ct, clinical = map(self.patient.results.find, (PATIENT_CT, CLINICAL_DOSE))
-            case_nodes.show_side(LEFT, "Automatic", ct)
-            if clinical:
-                case_nodes.show_side(RIGHT, "Clinical", ct)
-            else:
-                case_nodes.show_side(RIGHT, "Automatic", ct, self.results.find(DOSE))
-
-    def _plot(self, label: str, dvhs: charts.Curves, clinical: charts.Curves) -> None:
-        palette, matches = self.patient.palette, self.matches
-        plans = {label: dvhs, "Clinical": clinical}
-        charts.set_prediction(self.results, self.view.structure, matches.reviewed, plans)
-        title = f"{label}, and clinical (dashed)" if clinical else label
-        charts.set_dvhs(self.results, title, palette, dvhs, clinical)
+    def curves(self) -> dict[str, charts.Curves]:
+        if not (plan := self.result):
+            return {}
+        return {AUTOMATIC: plan.dvhs} | ({CLINICAL: c} if (c := plan.clinical_dvhs) else {})

@@ -1,8 +1,10 @@
-"""The protocol on show in step 1, as a table. Edits go to a working copy, never to its source."""
+"""The protocol on show, as a table. Edits go to a working copy, never to its source."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+from slicer.i18n import tr as _
 
 from anatomyrt.io.protocol_file import Mistake, ProtocolError, is_goal_table
 from anatomyrt.io.protocol_table import GoalRow, table_rows
@@ -36,7 +38,7 @@ def of_library(library: Path) -> ProtocolTable:
 def opened(
     source: str | Path, folder: Path, prescription_gy: dict[str, float], fractions: int | None
 ) -> ProtocolTable:
-    """A spreadsheet with mistakes still gives its rows, so that they can be mended in the table."""
+    """A spreadsheet with mistakes still gives its rows, so that they can be fixed in the table."""
     try:
         read = library_protocol(source, prescription_gy=prescription_gy, fractions=fractions)
     except ProtocolError as error:
@@ -88,6 +90,5 @@ def _copy_for(protocol: ProtocolText, folder: Path) -> Path:
 
 def _summary(protocol: ProtocolText) -> str:
     doses = doses_text(protocol.prescription_gy)
-    return (
-        f"{protocol.protocol} protocol, with no library: {doses} in {protocol.fractions} fractions."
-    )
+    text = _("Protocol {name}, with no library: {doses} in {count} fractions.")
+    return text.format(name=protocol.protocol, doses=doses, count=protocol.fractions)

@@ -5,12 +5,15 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from slicer.i18n import tr as _
+
 from anatomyrt.errors import InputError
 from anatomyrt.io.protocol_file import BUILT_IN
 from anatomyrt.planning.roles import WHOLE_PLAN
 from anatomyrt.slicer_support.fingerprints import of_path
 from anatomyrt.slicer_support.logic.settings import (
     Choice,
+    DicomSetting,
     NodeSetting,
     PathSetting,
     Setting,
@@ -21,18 +24,21 @@ from anatomyrt.slicer_support.logic.settings import (
 
 FROM_FILE, OWN_GOALS = "From a file", "A spreadsheet, protocol or library"
 IMRT, VMAT = "IMRT", "VMAT"
-OWN_MACHINE = "From your RT Plan or machine file"
+GENERIC, OWN_MACHINE = "Generic (no real linac)", "From your RT Plan or machine file"
 MACHINES = {
-    "Generic (no real linac)": None,
+    GENERIC: None,
     "Millennium 120": "millennium-120",
     "HD120": "hd-120",
     "Agility": "agility",
 }
-PLANNED_DOSE, DIFFERENCE, GAMMA = "Planning system's dose", "Difference", "Gamma"
-FOLDER, SCENE = "Folder (DICOM or masks)", "Scene"
-ANY, BY_ORGAN, NO_SYSTEM = "Any", "By organ", "None (CSV and JSON)"
+PLAN, CHECK, RECALCULATE, LIBRARY = "Plan", "Check", "Recalculate", "Library"
+PLANES = "Axial", "Sagittal", "Coronal"
+FOLDER, DATABASE, SCENE = "Folder (DICOM or masks)", "DICOM database", "Scene"
+ANY, NO_SYSTEM = "Any", "None (CSV and JSON)"
+BY_ORGAN, ALL_ORGANS = "By organ", "Over all organs"
 RULES = {
     "The low side of the predicted dose": "default",
+    "The predicted 3D dose": "mimic",
     "The best of three matches (the paper's)": "paper",
     "The protocol alone": "protocol",
 }
@@ -41,10 +47,11 @@ RULES = {
 class PlanningSettings(Settings):
     """In the panel's order. A number of 0 leaves the value to the files."""
 
-    mode = Setting("")
+    task = Choice(PLAN, CHECK, RECALCULATE, LIBRARY)
+    left = Setting("")
+    right = Setting("")
     structure = Setting("")
-
-    compared = Choice(PLANNED_DOSE, DIFFERENCE, GAMMA)
+    plane = Choice(*PLANES)
 
     goals_from = Choice(OWN_GOALS, *BUILT_IN)
     library_file = PathSetting()
@@ -62,8 +69,9 @@ class PlanningSettings(Settings):
     find_case = Setting("")
     allow_removal = Setting(False)
 
-    patient_source = Choice(FOLDER, SCENE)
+    patient_source = Choice(FOLDER, DATABASE, SCENE)
     patient_folder = PathSetting()
+    patient_dicom = DicomSetting()
     patient_segmentation = NodeSetting()
     patient_ct = NodeSetting()
     patient_dose = NodeSetting()
@@ -74,7 +82,7 @@ class PlanningSettings(Settings):
     reason = Setting("")
     new_objective = Setting("")
     rule = Choice(*RULES)
-    choose_matches = Choice(BY_ORGAN, "Over all organs", key="choosing")
+    choose_matches = Choice(BY_ORGAN, ALL_ORGANS, key="choosing")
     only_gy = Setting(0.0)
     only_position = Choice(ANY, "HFS", "HFP", "FFS", "FFP")
     only_technique = Choice(ANY, "IMRT", "VMAT", "3DCRT")
@@ -85,22 +93,27 @@ class PlanningSettings(Settings):
     arcs = Setting("")
     machine = Choice(*MACHINES, OWN_MACHINE)
     machine_file = PathSetting()
+    machine_copy = PathSetting()
     beam_file = PathSetting()
     ct_curve = PathSetting()
     densities = Setting("")
     segments = Setting(12)
     spare_organs = Setting(True, key="push")
+    isodoses = Setting(False)
 
     system = Choice(NO_SYSTEM, "Eclipse", "RayStation", "Pinnacle", "Monaco")
     patient_id = Setting("")
     existing = Setting(0)
     export_plan = Setting(True)
+    export_prediction = Setting(False)
 
     sum_plans = Setting(False)
     sum_gy = Setting("")
     sum_fractions = Setting(0)
 
+    recalculation_source = Choice(FOLDER, DATABASE)
     recalculation_folder = PathSetting()
+    recalculation_dicom = DicomSetting()
     recalculation_plan = Setting("")
     recalculation_body = Setting("")
     recalculation_fractions = Setting(0)
@@ -114,7 +127,7 @@ class PlanningSettings(Settings):
     def chosen_machine(self) -> str | Path | None:
         """As `PlanOptions` takes it."""
         if self.machine == OWN_MACHINE:
-            return required(self.machine_file, "The machine's file")
+            return required(self.machine_file, _("The machine's file"))
         return MACHINES[self.machine]
 
     @property
@@ -141,7 +154,8 @@ def typed_number(text: str) -> float:
     except ValueError:
         value = math.nan
     if not math.isfinite(value):
-        raise InputError(f"{text!r} is not a number: write it like 45.5, or leave it empty.")
+        message = _("“{text}” is not a number: write it like 45.5, or leave it empty.")
+        raise InputError(message.format(text=text))
     return value
 
 
@@ -153,4 +167,4 @@ def typed_arcs(text: str) -> int | list[str] | None:
 def typed_values(text: str) -> dict[str, float]:
     """Such as "PTV1=70; PTV2=56". A number on its own is for the whole plan."""
     parts = [part.rpartition("=") for part in typed_names(text)]
-    return {name.strip() or WHOLE_PLAN: typed_number(value) for name, _, value in parts}
+    return {name.strip() or WHOLE_PLAN: typed_number(value) for name, sign, value in parts}

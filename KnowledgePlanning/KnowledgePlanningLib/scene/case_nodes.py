@@ -6,6 +6,7 @@ from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
+from slicer.i18n import tr as _
 
 from anatomyrt.arrays import Array
 from anatomyrt.geometry.grid import Grid, Volume
@@ -13,27 +14,32 @@ from anatomyrt.geometry.isosurface import isosurface
 from anatomyrt.geometry.overlap import boundary
 from anatomyrt.geometry.structure import Structure
 from anatomyrt.geometry.surface import Surface
+from anatomyrt.planning.prediction.volume import PredictedDose
 from anatomyrt.slicer_support import desktop, view_guard
+from anatomyrt.slicer_support.desktop import Node
 from anatomyrt.slicer_support.result_nodes import ResultNodes
-from anatomyrt.slicer_support.scene import colours, segmentations, views, volumes
+from anatomyrt.slicer_support.scene import colours, segmentations, space, views, volumes
 from anatomyrt.slicer_support.scene.colours import Colour
 
-HOT_LINE = {"pink": (1, 0.3, 1)}
+HOT_LINE = {_("pink"): (1, 0.3, 1)}
 LEVEL_LINES = {
-    "red": (1, 0.3, 0.2),
-    "green": (0.3, 0.9, 0.3),
-    "cyan": (0.2, 1, 0.9),
-    "violet": (0.65, 0.5, 1),
-    "orange": (1, 0.55, 0.1),
+    _("red"): (1, 0.3, 0.2),
+    _("green"): (0.3, 0.9, 0.3),
+    _("cyan"): (0.2, 1, 0.9),
+    _("violet"): (0.65, 0.5, 1),
+    _("orange"): (1, 0.55, 0.1),
 }
-LOW_LINES = {"yellow": (1, 0.8, 0.2), "blue": (0.3, 0.7, 1)}
-FORMER_ISODOSES = ("107%", "95%", "80%", "50%")
-"""Those of a plan that lists none."""
-BLUE_TO_RED = ((0.1, 0.3, 0.9), (0.5, 0.5, 0.5), (0.95, 0.1, 0.1))
+LOW_LINES = {_("yellow"): (1, 0.8, 0.2), _("blue"): (0.3, 0.7, 1)}
+BLUE_TO_RED = ((0, 0.25, 1), (0.45, 0.75, 1), (1, 1, 1), (1, 0.65, 0.4), (1, 0, 0))
+DARK_TO_BRIGHT = ((0.1, 0, 0.4), (0.55, 0.1, 0.7), (1, 0.35, 0.4), (1, 0.7, 0.1), (1, 1, 0.5))
+CLEAR_SHARE = 0.1
+"""Of a difference's scale. Smaller differences are left clear."""
 MARKER: Colour = (1, 1, 1)
 MARKER_RADIUS_MM = 8
 # Chosen by eye: the top of the colour wash over the prescription, and the view round the targets.
-WASH_TOP, WASH_OPACITY, MARGIN_MM = 1.1, 0.4, 65
+WASH_TOP, WASH_OPACITY, MARGIN_MM = 1.1, 0.45, 50
+MAX_GAMMA, MAX_UNCERTAINTY = 2.0, 0.2  # Twice the pass mark; a share of the prescription.
+PREDICTED_DOSE, UNCERTAINTY = "Predicted dose", "Uncertainty of the prediction"
 AIR_HU = -1000
 
 
@@ -50,22 +56,53 @@ def set_ct(results: ResultNodes, name: str, ct: Volume | None, box: Sequence[Any
 
 
 def set_dose(results: ResultNodes, name: str, dose: Volume, prescription_gy: float) -> None:
-    scale = results.find("Dose colours") or colours.scale(
-        results, "Dose colours", colours.COLD_TO_HOT
-    )
-    top_gy = 4 * np.ceil(WASH_TOP * prescription_gy / 4)  # So that the legend has whole numbers.
+    scale = _scale(results, "Dose colours", colours.COLD_TO_HOT)
+    top_gy = _whole_labels(WASH_TOP * prescription_gy, 4)
     volumes.set_dose(results.node(name, volumes.VOLUME), dose, scale, top_gy)
 
 
-def set_map(results: ResultNodes, name: str, values: Volume, limits: tuple[float, float]) -> None:
-    """From blue to red, with grey in the middle: for a difference of doses, or gamma."""
-    scale = results.find("Map colours") or colours.scale(results, "Map colours", BLUE_TO_RED)
+def set_prediction(results: ResultNodes, predicted: PredictedDose | None, top_gy: float) -> None:
+    if not predicted:
+        results.remove(PREDICTED_DOSE)
+        results.remove(UNCERTAINTY)
+        return
+    set_dose(results, PREDICTED_DOSE, predicted.dose, top_gy)
+    scale = _scale(results, "Uncertainty colours", DARK_TO_BRIGHT)
+    most_gy = _whole_labels(MAX_UNCERTAINTY * top_gy, 4)
+    _set_map(results, UNCERTAINTY, predicted.uncertainty, scale, (0, most_gy))
+
+
+def set_gamma(results: ResultNodes, name: str, gamma: Volume) -> None:
+    _set_map(results, name, gamma, _scale(results, "Gamma colours", BLUE_TO_RED), (0, MAX_GAMMA))
+
+
+def set_difference(results: ResultNodes, name: str, difference: Volume, most_gy: float) -> None:
+    """Blue below zero and red above."""
+    scale = _scale(results, "Difference colours", BLUE_TO_RED)
+    for level in np.flatnonzero(np.abs(np.linspace(-1, 1, colours.LEVELS)) < CLEAR_SHARE):
+        scale.GetLookupTable().SetTableValue(level, 1, 1, 1, 0)
+    most_gy = _whole_labels(most_gy, 2)
+    _set_map(results, name, difference, scale, (-most_gy, most_gy))
+
+
+def _set_map(
+    results: ResultNodes, name: str, values: Volume, scale: Node, limits: tuple[float, float]
+) -> None:
     node = volumes.set_volume(results.node(name, volumes.VOLUME), values)
     display = volumes.set_window(node, *limits)
     display.SetAndObserveColorNodeID(scale.GetID())
-    if limits[0] == 0:  # Which is where nothing was compared.
+    if limits[0] == 0:  # Which is where there is no value.
         display.SetThreshold(np.finfo(np.float32).eps, np.finfo(np.float32).max)
         display.ApplyThresholdOn()
+
+
+def _scale(results: ResultNodes, name: str, stops: Sequence[Sequence[float]]) -> Node:
+    return results.find(name) or colours.scale(results, name, stops)
+
+
+def _whole_labels(gy: float, steps: int) -> float:
+    """Rounded up, so that a legend with this many steps from zero has whole numbers."""
+    return float(steps * np.ceil(gy / steps))
 
 
 def isodose_colours(labels: Sequence[str]) -> dict[str, tuple[str, Colour]]:
@@ -75,8 +112,7 @@ def isodose_colours(labels: Sequence[str]) -> dict[str, tuple[str, Colour]]:
 
 
 def isodose_key(labels: Sequence[str]) -> str:
-    lines = isodose_colours(labels or FORMER_ISODOSES)
-    return f"Isodose lines: {', '.join(f'{label} {word}' for label, (word, _) in lines.items())}."
+    return ", ".join(f"{label} {line[0]}" for label, line in isodose_colours(labels).items())
 
 
 def set_marker(results: ResultNodes, name: str, point_lps: Sequence[float]) -> None:
@@ -87,6 +123,11 @@ def set_marker(results: ResultNodes, name: str, point_lps: Sequence[float]) -> N
     _set_lines(results, name, {name: isosurface(Volume(grid, depth), 0)}, {name: MARKER})
 
 
+def set_outline(results: ResultNodes, name: str, mask: Volume) -> None:
+    surface = boundary(Structure(name, Volume(mask.grid, mask.values > 0)))
+    _set_lines(results, name, {name: surface}, {name: MARKER})
+
+
 def set_isodoses(
     results: ResultNodes, name: str, dose: Volume, levels_gy: Mapping[str, float]
 ) -> None:
@@ -94,7 +135,7 @@ def set_isodoses(
         label: isosurface(dose, gy) for label, gy in levels_gy.items() if gy < dose.values.max()
     }
     lines = isodose_colours(list(levels_gy))
-    _set_lines(results, name, surfaces, {label: colour for label, (_, colour) in lines.items()})
+    _set_lines(results, name, surfaces, {label: line[1] for label, line in lines.items()})
 
 
 def _set_lines(
@@ -106,7 +147,7 @@ def _set_lines(
     node = results.node(name, segmentations.SEGMENTATION)
     segmentations.set_surfaces(node, surfaces, colour_of)
     segmentations.set_look(node, outline=2)
-    show_in(results, name, ())
+    _hide(node.GetDisplayNode())
 
 
 def set_contours(
@@ -114,43 +155,66 @@ def set_contours(
     name: str,
     structures: Mapping[str, Structure],
     colour_of: Mapping[str, Colour],
-    filled: bool,
+    is_patient: bool = True,
 ) -> None:
-    """The patient's own are filled; a library case's are outlines."""
+    """The patient's own have thick outlines, and a match's thin ones."""
     node = results.node(name, segmentations.SEGMENTATION)
-    if filled:
+    if is_patient:
         coloured = [
             replace(s, colour=colours.as_bytes(colour_of[n])) for n, s in structures.items()
         ]
-        segmentations.set_look(segmentations.set_structures(node, coloured), outline=0, fill=0.3)
+        segmentations.set_structures(node, coloured)
     else:
-        surfaces = {n: boundary(each) for n, each in structures.items()}
-        segmentations.set_look(segmentations.set_surfaces(node, surfaces, colour_of), outline=2)
-    show_in(results, name, ())
+        segmentations.set_surfaces(node, {n: boundary(s) for n, s in structures.items()}, colour_of)
+    _hide(segmentations.set_look(node, outline=2 if is_patient else 1))
 
 
-def show_in(results: ResultNodes, name: str, tags: Sequence[str]) -> None:
-    """Show a segmentation in these views alone; with none, hide it."""
-    if node := results.find(name):
-        node.GetDisplayNode().SetVisibility(bool(tags))
-        view_guard.set_views(node.GetDisplayNode(), views.slice_ids(tags))
+def show_contours(node: Node, tag: str) -> None:
+    """In this slice view too."""
+    display = node.GetDisplayNode()
+    others = {*display.GetViewNodeIDs()} - {view_guard.NO_VIEW}
+    view_guard.set_views(display, sorted({*others, *views.slice_ids([tag])}))
+    display.SetVisibility(True)
 
 
-def show_side(tags: Sequence[str], label: str, ct: Any, dose: Any = None, unit: str = "Gy") -> None:
-    views.show_volumes(ct, dose, WASH_OPACITY, tags)
-    for view in map(desktop.scene().GetNodeByID, views.slice_ids(tags)):
+def show_slice(tag: str, label: str, ct: Node, wash: Node, unit: str) -> None:
+    """A wash that is in several views has its legend in the last."""
+    views.show_volumes(ct, wash, WASH_OPACITY, [tag])
+    for view in map(desktop.scene().GetNodeByID, views.slice_ids([tag])):
         view.SetLayoutLabel(label.replace("<", "("))  # Qt would take a tag for rich text.
-    if dose:
-        colours.legend(dose, unit, views.slice_ids(tags[1:])).SetVisibility(True)
+    if wash:
+        legend = colours.legend(wash, unit, views.slice_ids([tag]))
+        legend.SetLabelFormat("%g")
+        legend.SetVisibility(True)
 
 
-def hide_legends(results: ResultNodes) -> None:
+def set_planes(tags: Sequence[str], planes: Sequence[str]) -> None:
+    """Where that turns any of these views, all then pass through the first one's centre."""
+    nodes = [desktop.scene().GetNodeByID(each) for each in views.slice_ids(tags)]
+    turned = [
+        pair for pair in zip(nodes, planes, strict=False) if pair[0].GetOrientation() != pair[1]
+    ]
+    for node, plane in turned:
+        node.SetOrientation(plane)
+    if turned:
+        centre_ras = [nodes[0].GetSliceToRAS().GetElement(row, 3) for row in range(3)]
+        views.centre_slices(space.to_ras(centre_ras), tags=tags)  # It also turns RAS into LPS.
+
+
+def hide(results: ResultNodes) -> None:
+    """All of a stage's contours and legends."""
     for node in results.nodes():
-        count = node.GetNumberOfDisplayNodes() if node.IsA(volumes.VOLUME) else 0
-        for display in (node.GetNthDisplayNode(index) for index in range(count)):
-            if display and display.IsA("vtkMRMLColorLegendDisplayNode"):
-                view_guard.set_views(display, [])
-                display.SetVisibility(False)
+        if node.IsA(segmentations.SEGMENTATION):
+            _hide(node.GetDisplayNode())
+        elif node.IsA(volumes.VOLUME):
+            for display in map(node.GetNthDisplayNode, range(node.GetNumberOfDisplayNodes())):
+                if display and display.IsA("vtkMRMLColorLegendDisplayNode"):
+                    _hide(display)
+
+
+def _hide(display: Node) -> None:
+    view_guard.set_views(display, [])
+    display.SetVisibility(False)
 
 
 def field_round(box: Sequence[Any]) -> tuple[Array, float]:

@@ -1,80 +1,72 @@
-"""Dose-volume histograms as charts."""
+"""Dose-volume histograms as a chart. A structure has the colour of its contour."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
+from slicer.i18n import tr as _
 
 from anatomyrt.dose.dvh.histogram import CURVE_PERCENTS
-from anatomyrt.planning.matching.result import MatchResult
+from anatomyrt.planning.matching.result import DvhBand
+from anatomyrt.slicer_support.desktop import Node
 from anatomyrt.slicer_support.result_nodes import ResultNodes
-from anatomyrt.slicer_support.scene import plots, views
+from anatomyrt.slicer_support.scene import plots
 from anatomyrt.slicer_support.scene.colours import Colour
 from anatomyrt.slicer_support.scene.plots import PlotSeries
 
 Curves = Mapping[str, ArrayLike]
 """By structure, the dose to each of `CURVE_PERCENTS`."""
+Plans = Sequence[tuple[str, Curves]]
+"""One or two, each with its label. The last is drawn solid, and the other dashed."""
 
-BAND_COLOUR, PLAN_COLOURS = (0.0, 0.45, 0.8), ((0.85, 0.37, 0.0), (0.3, 0.3, 0.3))
-ROOM_FOR_LEGEND = 1.65  # The dose axis over the highest dose; chosen by eye.
-PREDICTION, ALL = "Prediction", "All structures"
-
-
-def set_prediction(
-    results: ResultNodes, structure: str, match: MatchResult | None, plans: Mapping[str, Curves]
-) -> None:
-    """One structure's predicted band, under its curve in each of the labelled `plans`."""
-    series = []
-    if match and (band := match.bands.get(structure)):
-        percents = list(CURVE_PERCENTS)
-        outline = [*band.low, *band.high[::-1]], percents + percents[::-1]
-        series = [
-            PlotSeries("80% band", *outline, BAND_COLOUR, "Dash", width=1),
-            PlotSeries("Expected", band.expected, percents, BAND_COLOUR),
-        ]
-    for (label, curves), colour in zip(plans.items(), PLAN_COLOURS, strict=False):
-        if structure in curves:
-            series.append(PlotSeries(label, curves[structure], CURVE_PERCENTS, colour))
-    is_withheld = match and structure in match.withheld
-    title = f"{structure}: prediction withheld" if is_withheld else structure
-    needs_room = not match or structure in match.prescription_gy  # The legend would hide its top.
-    _set_chart(results, PREDICTION, title, series, ROOM_FOR_LEGEND if needs_room else 1)
+CHART = "DVHs"
+MAX_CURVES = 12  # As many as there are colours, and as the legend has room for.
 
 
-def set_dvhs(
+def one_dvh(
     results: ResultNodes,
-    title: str,
-    palette: Mapping[str, Colour],
-    solid: Curves,
-    dashed: Curves | None = None,
-) -> None:
-    """Every structure of the palette. The legend names the solid lines."""
-    series = [PlotSeries(n, solid[n], CURVE_PERCENTS, palette[n]) for n in solid if n in palette]
-    series += [
-        PlotSeries("", doses, CURVE_PERCENTS, palette[name], "Dash", width=1)
-        for name, doses in (dashed or {}).items()
-        if name in palette
+    structure: str,
+    colour: Colour,
+    plans: Plans,
+    band: DvhBand | None,
+    is_withheld: bool,
+) -> Node:
+    series = [
+        PlotSeries(label, curves[structure], CURVE_PERCENTS, colour, line)
+        for (label, curves), line in zip(plans, _lines(plans), strict=True)
+        if structure in curves
     ]
-    _set_chart(results, ALL, title, series, ROOM_FOR_LEGEND)
+    if band:
+        series.insert(0, plots.band(_("80% band"), band.low, band.high, CURVE_PERCENTS, colour))
+    title = _("{name}: prediction withheld").format(name=structure) if is_withheld else structure
+    return _chart(results, title, series)
 
 
-def show(results: ResultNodes) -> None:
-    """Put a stage's charts into the plot views."""
-    views.show_chart(results.find(PREDICTION), 1)
-    views.show_chart(chart := results.find(ALL), 2)
-    for index in range(chart.GetNumberOfPlotSeriesNodes() if chart else 0):
-        line = chart and chart.GetNthPlotSeriesNode(index)
-        if line and line.GetLineStyle() == line.LineStyleDash:
-            line.SetName("")  # Opening a scene names it, which would put it in the legend.
+def all_dvhs(results: ResultNodes, palette: Mapping[str, Colour], plans: Plans) -> Node:
+    """The legend names the solid lines. Of too many structures, an even spread is drawn."""
+    names = list(palette)
+    drawn = [
+        names[i] for i in np.linspace(0, len(names) - 1, min(len(names), MAX_CURVES), dtype=int)
+    ]
+    series = [
+        PlotSeries(name * (line == "Solid"), curves[name], CURVE_PERCENTS, palette[name], line)
+        for (label, curves), line in zip(plans, _lines(plans), strict=True)
+        for name in drawn
+        if name in curves
+    ]
+    labels = [label for label, curves in plans]
+    title = _("{1}; {0} dashed").format(*labels) if len(labels) > 1 else "".join(labels)
+    if len(drawn) < len(names):
+        title += " " + _("({0} of {1})").format(len(drawn), len(names))
+    return _chart(results, title, series)
 
 
-def _set_chart(
-    results: ResultNodes, key: str, title: str, series: Sequence[PlotSeries], room: float = 1
-) -> None:
-    chart = plots.chart(results, key, "Dose (Gy)", "Volume (%)", series)
-    highest = max((np.max(each.x) for each in series), default=1)
-    chart.SetTitle(title)
-    chart.SetXAxisRangeAuto(False)
-    chart.SetXAxisRange(0, 10 * (room * highest // 10 + 1))
-    chart.SetYAxisRangeAuto(False)
-    chart.SetYAxisRange(0, 100)
+def _lines(plans: Plans) -> list[plots.Line]:
+    lines: list[plots.Line] = ["Dash", "Solid"]
+    return lines[len(lines) - len(plans) :]
+
+
+def _chart(results: ResultNodes, title: str, series: Sequence[PlotSeries]) -> Node:
+    axes = _("Dose (Gy)"), _("Volume (%)")
+    ranges = {"x_range": (0, None), "y_range": (0, 100)}
+    return plots.chart(results, CHART, *axes, series, title=title, **ranges)

@@ -2,6 +2,8 @@
 
 from typing import ClassVar
 
+from slicer.i18n import tr as _
+
 from anatomyrt.slicer_support.gui.form import Form
 from anatomyrt.slicer_support.gui.step import Step
 from KnowledgePlanningLib.logic import KnowledgePlanningLogic
@@ -11,26 +13,35 @@ from KnowledgePlanningLib.steps.patient import CONTROLS
 
 
 class AcceptStep(Step[KnowledgePlanningLogic, AcceptStage]):
-    optional = True
-    controls: ClassVar = CONTROLS | {"replace": "by removing it first in step 1, Browse and audit"}
+    controls: ClassVar = CONTROLS | {"replace": _("by removing it first from the library")}
     free_buttons = ("use_library",)
 
     def build(self, form: Form) -> None:
         logic, add = self.logic, self.stage.add
         self._new = form.group("new_library_row")
-        tip = "A new file, or a library of this protocol. Left empty, one in your documents."
-        self._new.path(S.new_library, "Library", tip, ["Plan libraries (*.library)"])
+        tip = _("A new file, or a library of this protocol. Left empty, one in your documents.")
+        self._new.path(S.new_library, _("Library"), tip, [_("Libraries") + " (*.library)"])
         form.row(
-            form.button("accept", "Add the automatic plan", "That of step 4.", lambda: add(False)),
-            form.button("accept_clinical", "Add the clinical plan", "Step 2's.", lambda: add(True)),
+            form.button(
+                "accept",
+                _("Add the automatic plan"),
+                _("The one that was optimised here."),
+                lambda: add(False),
+            ),
+            form.button(
+                "accept_clinical",
+                _("Add the clinical plan"),
+                _("The one that was loaded."),
+                lambda: add(True),
+            ),
         )
         self._outcome, self._growth = form.note("accepted_outcome"), form.note("growth")
         self._use = use = form.group("use_library_row")
-        tip = "Open it in step 1, for the next patient. Export this patient's plan first."
+        tip = _("Open it for the next patient. Export this patient's plan first.")
         use.row(
             use.button(
                 "use_library",
-                "Take the goals from this library",
+                _("Take the goals from this library"),
                 tip,
                 lambda: logic.open_library.job(self.stage.current.library),
             )
@@ -38,7 +49,7 @@ class AcceptStep(Step[KnowledgePlanningLogic, AcceptStage]):
 
     def blocker(self, button: str) -> str:
         if button == "use_library":
-            return "" if self.stage.result and not self.panel.busy else "Add a plan first."
+            return "" if self.stage.result and not self.panel.busy else _("Add a plan first.")
         return self.stage.lacks(clinical=button == "accept_clinical")
 
     def refresh(self) -> None:
@@ -51,8 +62,8 @@ class AcceptStep(Step[KnowledgePlanningLogic, AcceptStage]):
 
 
 def _outcome(added: AcceptedPlan) -> tuple[str, str]:
-    verb = "was added to" if added.is_new else "was already in"
-    plans = f"{added.total} plan{'s' * (added.total != 1)}"
-    lines = [f"{added.case} ({added.prescription}) {verb} {added.library}, which holds {plans}."]
-    lines += [f"Flagged: {flag.rstrip('.')}." for flag in added.flags]
+    new = _("{case} ({prescription}) was added to {library}. Plans in it: {total}.")
+    known = _("{case} ({prescription}) was already in {library}. Plans in it: {total}.")
+    lines = [(new if added.is_new else known).format(**vars(added))]
+    lines += [_("Flagged: {why}.").format(why=flag.rstrip(".")) for flag in added.flags]
     return "\n".join(lines), "warn" if added.flags else "good"

@@ -1,5 +1,7 @@
 """Goals and their verdicts in words, for the automatic plan and for a checked one."""
 
+from slicer.i18n import tr as _
+
 from anatomyrt.planning.autoplan.result import PlanResult
 from anatomyrt.planning.check import CheckResult
 from anatomyrt.planning.verdicts import FAILED, NOT_JUDGED, PASSED, VARIATION, JudgedGoal, headline
@@ -7,14 +9,23 @@ from KnowledgePlanningLib.steps.objective_table import aim, amount
 
 TINTS = {FAILED: "bad", NOT_JUDGED: "warn", VARIATION: "warn", PASSED: "good"}
 """Worst first."""
-MARKS = {PASSED: " ✓", VARIATION: " variation", FAILED: " ✗", NOT_JUDGED: " not judged", None: ""}
-MAX_FINDINGS = 3  # The table below them has the rest.
+MARKS = {
+    PASSED: " ✓",
+    VARIATION: " " + _("variation"),
+    FAILED: " ✗",
+    NOT_JUDGED: " " + _("not judged"),
+    None: "",
+}
+MAX_FINDINGS = 2  # The table below them has the rest.
 
 
 def goal_cells(goal: JudgedGoal) -> list[str]:
     """The structure, the goal, and the plan's value with its verdict."""
-    variation = "" if goal.variation is None else f", or {goal.variation:g}"
-    text = f"{aim(goal)} {goal.value:g} {goal.unit}".strip() + variation + " (hard)" * goal.hard
+    text = f"{aim(goal)} {goal.value:g} {goal.unit}".strip()
+    if goal.variation is not None:
+        text = _("{goal}, or {variation:g}").format(goal=text, variation=goal.variation)
+    if goal.hard:
+        text = _("{goal} (hard)").format(goal=text)
     return [goal.structure, text, amount(goal.achieved, goal.unit) + MARKS[goal.outcome]]
 
 
@@ -22,9 +33,9 @@ def judgement(title: str, judged: PlanResult | CheckResult, *more: str) -> tuple
     """A text and its tint. Green is for a plan with no finding or warning."""
     findings = judged.findings[:MAX_FINDINGS]
     if rest := len(judged.findings) - len(findings):
-        findings.append(f"The table has {rest} more.")
+        findings.append(_("The table has {count} more.").format(count=rest))
     lines = [f"{title}. {headline(judged)}", *findings, *judged.warnings]
     if judged.hard_limits == NOT_JUDGED:
-        lines.append("If a limit does not apply, list it under “Not applicable” in step 2.")
+        lines.append(_("If a limit does not apply, list it under the patient's “Not applicable”."))
     tint = "warn" if judged.findings or judged.warnings or judged.assumed else "good"
     return "\n".join([*lines, *more]), "bad" if judged.hard_limits == FAILED else tint

@@ -1,6 +1,7 @@
-"""Step 4: optimise, watch the DVHs converge, and judge the plan beside the clinical one."""
+"""Optimise, watch the DVHs converge, and judge the plan beside the clinical one."""
 
 import qt
+from slicer.i18n import tr as _
 
 from anatomyrt.formatting import readable
 from anatomyrt.planning.autoplan.hot_spots import HotSpot
@@ -10,73 +11,80 @@ from anatomyrt.slicer_support.gui.form import Form
 from anatomyrt.slicer_support.gui.step import Step
 from KnowledgePlanningLib.logic import KnowledgePlanningLogic
 from KnowledgePlanningLib.logic.plan import PlanStage, SavedPlan
-from KnowledgePlanningLib.logic.settings import IMRT, OWN_MACHINE, VMAT
+from KnowledgePlanningLib.logic.settings import IMRT, VMAT
 from KnowledgePlanningLib.logic.settings import PlanningSettings as S
-from KnowledgePlanningLib.logic.view import PLAN
 from KnowledgePlanningLib.scene.case_nodes import isodose_key
 from KnowledgePlanningLib.steps.goal_table import MARKS, TINTS, goal_cells, judgement
+from KnowledgePlanningLib.steps.linac import add_machine_rows
 from KnowledgePlanningLib.steps.objective_table import amount
 from KnowledgePlanningLib.steps.patient import CONTROLS
 
-COLUMNS = ["Structure", "Goal", "Automatic", "Clinical"]
-BEAM_COLUMNS = ["Gantry (°)", "Segments", "MU", "Time (s)", "Area (cm²)", "Edge (1/mm)"]
+COLUMNS = [_("Structure"), _("Goal"), _("Automatic"), _("Clinical")]
+BEAM_COLUMNS = [
+    _("Gantry (°)"),
+    _("Segments"),
+    _("MU"),
+    _("Time (s)"),
+    _("Area (cm²)"),
+    _("Edge (1/mm)"),
+]
 WATCH_MS = 200  # Shorter than a round of the optimiser.
 
 
 class PlanStep(Step[KnowledgePlanningLogic, PlanStage]):
     main_button = "optimise"
-    controls = CONTROLS | {"beam": S.beam_file, "densities": S.densities}
+    controls = CONTROLS | {"densities": S.densities}
 
     def build(self, form: Form) -> None:
         self._watch = qt.QTimer()
         self._watch.connect("timeout()", self._follow_optimiser)
-        form.choice(S.technique, "Technique", "Step-and-shoot fields, or arcs.")
-        tip = "A number of full arcs, or each one's gantry angles, as 181:30; 30:181."
-        form.when(S.technique, VMAT).text(S.arcs, "Arcs", tip, "2 full arcs")
-        form.choice(S.machine, "Machine", "Its leaves, jaws and speeds limit the plan.")
-        tip = "Any RT Plan that your system exported for the linac. Nothing of its patient is used."
-        files = ["RT Plans and machines (*.dcm *.toml)"]
-        form.when(S.machine, OWN_MACHINE).path(S.machine_file, "Machine file", tip, files)
+        form.choice(S.technique, _("Technique"), _("Step-and-shoot fields, or arcs."))
+        tip = _("A number of full arcs, or each one's gantry angles, as 181:30; 30:181.")
+        form.when(S.technique, VMAT).text(S.arcs, _("Arcs"), tip, _("2 full arcs"))
+        add_machine_rows(form)
         stage = self.stage
-        form.row(form.button("optimise", "Optimise", "By the objectives above.", stage.optimise))
+        form.row(
+            form.button("optimise", _("Optimise"), _("By the reviewed objectives."), stage.optimise)
+        )
         self._outcome = form.note("plan_outcome")
-        tip = (
+        tip = _(
             "Select a goal to plot it, and to see why it fails. A second value in a goal is its "
             "acceptable variation."
         )
-        self._goals = form.table("goals", COLUMNS, tip, max_rows=6)
+        self._goals = form.table("goals", COLUMNS, tip, max_rows=4)
         self._goals.on_select(lambda row: self.attempt(lambda: self._plot(row)))
         self._why = form.note("goal_details")
-        tip = "Click one to go there. The views draw a white circle round it."
-        self._hot_spots = form.table("hot_spots", ["Hot spot in", "Highest", "Size"], tip, 3)
-        self._hot_spots.widget.connect(  # Not the selection: a second click must go back there.
-            "cellClicked(int,int)", lambda row, _: self.attempt(lambda: stage.show_hot_spot(row))
-        )
-        self._key = form.note("isodose_key")
         self._details = details = form.group("plan_details")
-        tip = "Select one to see it in white. All are in the exported structure set."
-        rings = details.folded("Rings and derived structures")
-        self._made = rings.table("made_structures", ["Structure", "Made as"], tip, max_rows=6)
+        tip = _("Show the doses as lines, in place of the colour wash.")
+        details.check(S.isodoses, _("Isodose lines"), tip).connect("clicked()", self._redraw)
+        self._key = details.note("isodose_key")
+        more = details.folded(_("Hot spots, rings and beams"), "details")
+        tip = _("Click one to go there. The views draw a white circle round it.")
+        self._hot_spots = more.table(
+            "hot_spots", [_("Hot spot in"), _("Highest"), _("Size")], tip, 3
+        )
+        self._hot_spots.widget.connect(  # Not the selection: a second click must go back there.
+            "cellClicked(int,int)",
+            lambda row, column: self.attempt(lambda: stage.show_hot_spot(row)),
+        )
+        tip = _("Select one to see it in white. All are in the exported structure set.")
+        self._made = more.table("made_structures", [_("Structure"), _("Made as")], tip, max_rows=3)
         self._made.on_select(lambda row: self.attempt(lambda: self._show_structure(row)))
-        beams = details.folded("Beams, complexity and assumptions")
-        tip = (
+        tip = _(
             "Area is that of the apertures, averaged by MU. Edge is their leaves' exposed sides "
             "over that area: the higher, the more complex."
         )
-        self._beams = beams.table("beams", BEAM_COLUMNS, tip, max_rows=5)
-        self._notes = beams.note("plan_notes")
-        advanced = form.folded("Advanced")
-        tip = "A beam fitted to your commissioning tables. Without one, the generic 6 MV beam."
-        advanced.path(S.beam_file, "Beam", tip, ["Beam models (*.json)"])
-        tip = "Your scanner's table of HU and Density, the electron density relative to water."
-        advanced.path(S.ct_curve, "CT curve", tip, ["Tables (*.csv)"])
-        tip = "Electron densities relative to water, for contours such as implants: Hip_L=3.7."
-        advanced.text(S.densities, "Densities", tip, "from the CT and the structure set")
-        advanced.when(S.technique, IMRT).number(
-            S.segments, "Segments", "For each beam, at most.", (1, 40)
+        self._beams = more.table("beams", BEAM_COLUMNS, tip, max_rows=3)
+        self._notes = more.note("plan_notes")
+        options = form.folded(_("Options"), "options")
+        tip = _("Electron densities relative to water, for contours such as implants: Hip_L=3.7.")
+        options.text(S.densities, _("Densities"), tip, _("from the CT and the structure set"))
+        tip = _("For each beam, at most.")
+        options.when(S.technique, IMRT).number(S.segments, _("Segments"), tip, (1, 40))
+        tip = _(
+            "Once coverage and hard limits hold, lower the organs' doses beyond their objectives."
         )
-        tip = "Once coverage and hard limits hold, lower the organs' doses beyond their objectives."
-        advanced.check(S.spare_organs, "Spare the organs further", tip)
+        options.check(S.spare_organs, _("Spare the organs further"), tip)
 
     def refresh(self) -> None:
         stage = self.stage
@@ -94,7 +102,8 @@ class PlanStep(Step[KnowledgePlanningLogic, PlanStage]):
         self._outcome.show(*_plan_outcome(plan) if plan else ("",))
         self._why.show(_why(goals, self._goals.selected) if plan else "")
         self._hot_spots.show([*map(_hot_spot_row, plan.hot_spots)] if plan else [])
-        self._key.show(isodose_key(list(plan.isodoses_gy)) if plan else "")
+        has_lines = plan and self.logic.settings.isodoses
+        self._key.show(isodose_key(list(stage.isodoses_gy)) if has_lines else "")
         self._details.widget.visible = bool(plan)
         self._made.show([*plan.made_structures.items()] if plan else [])
         self._beams.show([*map(_beam_row, plan.beams)] if plan else [])
@@ -110,8 +119,11 @@ class PlanStep(Step[KnowledgePlanningLogic, PlanStage]):
             self._watch.stop()
             self.logic.view.show()
 
+    def _redraw(self) -> None:
+        self.attempt(self.stage.show)
+
     def _plot(self, row: int) -> None:
-        self.logic.view.show(PLAN, _worst_first(self.stage.current)[row].structure)
+        self.stage.show(_worst_first(self.stage.current)[row].structure)
 
     def _show_structure(self, row: int) -> None:
         self.stage.show_structure(list(self.stage.current.made_structures)[row])
@@ -132,31 +144,36 @@ def _clinical(goal: PlanGoal) -> str:
 
 
 def _hot_spot_row(spot: HotSpot) -> list[str]:
-    place = spot.place if spot.in_target else f"{spot.place}, outside the targets"
-    size = f"{spot.volume_cc:.2f} cc over {spot.threshold_gy:.1f} Gy"
+    place = (
+        spot.place if spot.in_target else _("{place}, outside the targets").format(place=spot.place)
+    )
+    size = _("{cc:.2f} cc over {gy:.1f} Gy").format(cc=spot.volume_cc, gy=spot.threshold_gy)
     return [place, amount(spot.dose_gy, "Gy"), size]
 
 
 def _beam_row(beam: PlannedBeam) -> list[object]:
-    gantry = f"{beam.gantry_deg:g}" + ("" if beam.stop_deg is None else f" to {beam.stop_deg:g}")
+    gantry = f"{beam.gantry_deg:g}" + ("" if beam.stop_deg is None else f" → {beam.stop_deg:g}")
     seconds = beam.seconds and round(beam.seconds)
     return [gantry, beam.segments, round(beam.mu), seconds, beam.area_cm2, beam.edge_per_mm]
 
 
 def _plan_outcome(plan: SavedPlan) -> tuple[str, str]:
-    title = f"Automatic plan: {delivery_text(plan)}, on {plan.settings.machine}"
+    title = _("{delivery}, on {machine}").format(
+        delivery=delivery_text(plan), machine=plan.settings.machine
+    )
     if plan.lists_unjudged_goals:
         return judgement(title, plan)
-    text = f"{title}. An earlier version made it, and left out limits that it could not judge"
-    return f"{text}: optimise again.", "bad" if plan.hard_limits == FAILED else "warn"
+    why = _("An earlier version made it, and left out what it could not judge: optimise again.")
+    return f"{title}. {why}", "bad" if plan.hard_limits == FAILED else "warn"
 
 
 def _why(goals: list[PlanGoal], selected: int | None) -> str:
     """About the selected goal, or else the conflicts of the first that has any."""
     if selected is not None and (reason := goals[selected].reason):
         return reason
+    text = _("Why {goal} fails: {why}.")
     conflicts = (
-        f"Why {goal.structure} {goal.metric} fails: {'; '.join(goal.conflicts)}."
+        text.format(goal=f"{goal.structure} {goal.metric}", why="; ".join(goal.conflicts))
         for goal in (goals if selected is None else [goals[selected]])
         if goal.conflicts
     )
@@ -164,9 +181,9 @@ def _why(goals: list[PlanGoal], selected: int | None) -> str:
 
 
 def _notes(plan: PlanResult) -> str:
+    text = _("{name}: homogeneity {0}, conformity {1}.")
     indices = [
-        f"{name}: homogeneity {readable(each['homogeneity'])}, "
-        f"conformity {readable(each['conformity'])}."
+        text.format(readable(each["homogeneity"]), readable(each["conformity"]), name=name)
         for name, each in plan.targets.items()
     ]
     return "\n".join([*indices, *plan.assumptions])

@@ -3,6 +3,8 @@
 import math
 from typing import ClassVar
 
+from slicer.i18n import tr as _
+
 from anatomyrt.planning.recalculation import METRICS, RecalculatedStructure, RecalculationResult
 from anatomyrt.slicer_support.gui.form import Form
 from anatomyrt.slicer_support.gui.step import Step
@@ -10,70 +12,83 @@ from anatomyrt.slicer_support.gui.widgets import open_file
 from anatomyrt.workflows.planning.recalculate import REPORT_FILE
 from KnowledgePlanningLib.logic import KnowledgePlanningLogic
 from KnowledgePlanningLib.logic.recalculation import RecalculationStage
+from KnowledgePlanningLib.logic.settings import DATABASE, FOLDER
 from KnowledgePlanningLib.logic.settings import PlanningSettings as S
-from KnowledgePlanningLib.logic.view import RECALCULATION
+from KnowledgePlanningLib.steps.patient import SOURCES
 
 
 class RecalculationStep(Step[KnowledgePlanningLogic, RecalculationStage]):
-    optional = True
     main_button, free_buttons = "recalculate", ("open_comparison", "open_recalculation")
     controls: ClassVar = {
         "plan": S.recalculation_plan,
         "body": S.recalculation_body,
         "fractions": S.recalculation_fractions,
         "densities": S.recalculation_densities,
-        "spacing_mm": "on the command line",
+        "spacing_mm": _("on the command line"),
     }
 
     def build(self, form: Form) -> None:
-        stage, view = self.stage, self.logic.view
-        tip = "One patient's RT Plan and structure set, with the CT and RT Dose if there are any."
-        form.path(S.recalculation_folder, "Folder", tip)
-        tip = (
-            "With the machine, beam and CT curve of step 4. In place of the generic machine, it "
+        stage = self.stage
+        form.choice(S.recalculation_source, _("From"), _("Where the plan is."), texts=SOURCES)
+        tip = _(
+            "One patient's RT Plan and structure set, with the CT and RT Dose if there are any."
+        )
+        form.when(S.recalculation_source, FOLDER).path(S.recalculation_folder, _("Folder"), tip)
+        form.when(S.recalculation_source, DATABASE).dicom(S.recalculation_dicom, tip, ("RTPLAN",))
+        tip = _(
+            "With the machine, beam and CT curve below. In place of the generic machine, it "
             "takes the built-in one that has the plan's leaves."
         )
         form.row(
-            form.button("recalculate", "Recalculate", tip, self.logic.recalculate.job),
-            form.button("open_comparison", "Open report", "In your browser.", self._report),
-            form.button("open_recalculation", "Open folder", "With the doses.", self._folder),
+            form.button("recalculate", _("Recalculate"), tip, self.logic.recalculate.job),
+            form.button("open_comparison", _("Open report"), _("In your browser."), self._report),
+            form.button("open_recalculation", _("Open folder"), _("With the doses."), self._folder),
         )
         self._outcome = form.note("recalculation_outcome")
-        self._compared = form.group("compared_row")
-        tip = "What the middle views show. The difference is recalculated less planned."
-        self._compared.choice(S.compared, "Beside it", tip, then=lambda: view.show(RECALCULATION))
-        self._compared.note("recalculated_key", "The planning system's doses are in brackets.")
-        tip = "Select a structure to plot it."
-        columns = ["Structure", *(f"{metric} (Gy)" for metric in METRICS)]
-        self._table = form.table("recalculated", columns, tip, max_rows=6)
-        self._table.on_select(
-            lambda row: self.attempt(lambda: view.show(RECALCULATION, stage.structures()[row]))
+        self._key = form.note("recalculated_key")
+        tip = _("Select a structure to plot it.")
+        columns = [
+            _("Structure"),
+            *(_("{metric} (Gy)").format(metric=metric) for metric in METRICS),
+        ]
+        self._table = form.table("recalculated", columns, tip, max_rows=4)
+        self._table.on_select(lambda row: self.attempt(lambda: stage.show(stage.structures()[row])))
+        self._assumed = form.group("assumed_rows")
+        self._notes = self._assumed.folded(_("Assumptions"), "notes").note("recalculation_notes")
+        options = form.folded(_("Options"), "options")
+        options.text(
+            S.recalculation_plan, _("Plan"), _("Which of several plans, by its label or id.")
         )
-        self._notes = form.note("recalculation_notes")
-        advanced = form.folded("Advanced")
-        advanced.text(S.recalculation_plan, "Plan", "Which of several plans, by its label or id.")
-        advanced.text(S.recalculation_body, "Body", "The body's contour.", "by its name or type")
-        tip = "In place of the plan's."
-        box = advanced.number(S.recalculation_fractions, "Fractions", tip, (0, 99))
-        box.specialValueText = "from the plan"
-        tip = "Electron densities relative to water, for contours such as implants: Hip_L=3.7."
-        advanced.text(S.recalculation_densities, "Densities", tip, "from the CT")
-        tip = "Multiplies the dose, for a linac that is calibrated otherwise than the beam model."
-        advanced.number(S.output_factor, "Output factor", tip, (0.5, 2), decimals=3)
-        advanced.check(S.recalculation_report, "Report", "One printable page with the pictures.")
+        options.text(
+            S.recalculation_body, _("Body"), _("The body's contour."), _("by its name or type")
+        )
+        tip = _("In place of the plan's.")
+        box = options.number(S.recalculation_fractions, _("Fractions"), tip, (0, 99))
+        box.specialValueText = _("from the plan")
+        tip = _("Electron densities relative to water, for contours such as implants: Hip_L=3.7.")
+        options.text(S.recalculation_densities, _("Densities"), tip, _("from the CT"))
+        tip = _(
+            "Multiplies the dose, for a linac that is calibrated otherwise than the beam model."
+        )
+        options.number(S.output_factor, _("Output factor"), tip, (0.5, 2), decimals=3)
+        options.check(
+            S.recalculation_report, _("Report"), _("One printable page with the pictures.")
+        )
 
     def blocker(self, button: str) -> str:
         if button == self.main_button:
             return self.stage.missing()
         found = self.stage.result
         has_report = found and any(file.endswith(REPORT_FILE) for file in found.result.files)
-        return "" if (has_report if button == "open_comparison" else found) else "Run it first."
+        return "" if (has_report if button == "open_comparison" else found) else _("Run it first.")
 
     def refresh(self) -> None:
         stage = self.stage
         result = stage.current.result if stage.done else None
         self._outcome.show(*_outcome(result) if result else ("",))
-        self._compared.widget.visible = bool(result and result.comparison)
+        key = _("The planning system's doses are in brackets.")
+        self._key.show(key if result and result.comparison else "")
+        self._assumed.widget.visible = bool(result and result.notes)
         names = stage.structures()
         self._table.show([[n, *_doses(result.structures[n])] for n in names] if result else [])
         self._notes.show("\n".join(result.notes) if result else "")
@@ -87,20 +102,21 @@ class RecalculationStep(Step[KnowledgePlanningLogic, RecalculationStage]):
 
 def _outcome(result: RecalculationResult) -> tuple[str, str]:
     """Never green: the clinic's own tolerance decides whether a pass rate is enough."""
-    beams, count = result.beams, len(result.beams)
-    kinds = ", ".join(dict.fromkeys(f"{beam.technique} on {beam.machine}" for beam in beams))
+    beams = result.beams
+    kinds = ", ".join(dict.fromkeys(f"{beam.technique}, {beam.machine}" for beam in beams))
+    text = _("{patient}. Beams: {count} ({kinds}), {mu:.0f} MU.")
     mu = sum(beam.mu for beam in beams)
-    lines = [f"{result.patient}: {count} beam{'s' * (count != 1)} ({kinds}), {mu:.0f} MU."]
-    if result.applied_factor != 1:
-        lines.append(f"Every dose includes your output factor of {result.applied_factor:g}.")
+    lines = [text.format(patient=result.patient, count=len(beams), kinds=kinds, mu=mu)]
+    if (factor := result.applied_factor) != 1:
+        lines.append(_("Every dose includes your output factor of {0:g}.").format(factor))
     if compared := result.comparison:
-        lines += [
-            f"Gamma {rate.percent:g}%/{rate.distance_mm:g} mm: {rate.pass_percent:.1f}% pass; "
-            f"{rate.scaled_pass_percent:.1f}% with a fitted factor of {compared.output_factor:.3f}."
-            for rate in compared.gamma
-        ]
+        text = _(
+            "Gamma {percent:g}%/{distance_mm:g} mm: {pass_percent:.1f}% pass; "
+            "{scaled_pass_percent:.1f}% with a fitted factor of {factor:.3f}."
+        )
+        lines += [text.format(**vars(r), factor=compared.output_factor) for r in compared.gamma]
     else:
-        lines.append("The folder has no RT Dose to compare with.")
+        lines.append(_("There is no RT Dose to compare with."))
     return "\n".join([*lines, *result.warnings]), "warn" if result.warnings else "muted"
 
 

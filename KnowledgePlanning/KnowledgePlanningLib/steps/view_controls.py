@@ -1,21 +1,30 @@
-"""Above the steps: what the views show."""
+"""Above the steps: the task, and what the views show."""
+
+from slicer.i18n import tr as _
 
 from anatomyrt.slicer_support.gui.form import Form
 from anatomyrt.slicer_support.gui.header import ViewStep
 from KnowledgePlanningLib.logic import KnowledgePlanningLogic
+from KnowledgePlanningLib.logic.settings import PLANES
 from KnowledgePlanningLib.logic.settings import PlanningSettings as S
-from KnowledgePlanningLib.logic.view import PlanningView
+from KnowledgePlanningLib.logic.view import ALL_STRUCTURES, LABELS, PlanningView
 
 
 class ViewControls(ViewStep[KnowledgePlanningLogic, PlanningView]):
     def build(self, form: Form) -> None:
         view = self.stage
-        form.choice(S.mode, "Show", "What the slices and plots show.", view.modes, view.show)
-        tip = "The structure in the upper plot, with its predicted band if it has one."
-        self._structure = form.choice(S.structure, "Structure", tip, view.structures, view.show)
+        self._shown = shown = form.group("view_controls")
+        tip = _("What the left view shows. Uncertainty is half the width of the 80% interval.")
+        left = shown.choice(S.left, "", tip, view.left_options, view.show, LABELS)
+        tip = _("What the right view shows. The lower one shows the right dose less the left.")
+        right = shown.choice(S.right, "", tip, view.right_options, view.show, LABELS)
+        tip, texts = _("Whose DVHs are plotted."), {ALL_STRUCTURES: _("All DVHs")}
+        structure = shown.choice(S.structure, "", tip, view.structures, view.show, texts)
+        texts = dict(zip(PLANES, (_("Axial"), _("Sagittal"), _("Coronal")), strict=True))
+        plane = shown.choice(S.plane, "", _("The slices' plane."), then=view.show, texts=texts)
+        shown.row(left, right, structure, plane)
         super().build(form)
 
     def refresh(self) -> None:
         super().refresh()
-        self.section.visible = self.stage.has_content()
-        self._structure.enabled = self._structure.count > 0
+        self._shown.widget.visible = bool(self.stage.layers())

@@ -4,30 +4,43 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from anatomyrt.dose.dvh import compute_dvh
 from anatomyrt.errors import InputError, Problem
 from anatomyrt.geometry.grid import Volume
 from anatomyrt.geometry.structure import Structure
 from anatomyrt.io.cases import read_case
-from anatomyrt.io.cases.folder import write_case_folder
 from anatomyrt.io.file_table import FileRow
 from anatomyrt.io.images import read_volume
-from anatomyrt.io.storage.raw import read_raw_case, write_raw_case
+from anatomyrt.io.library import Library
+from anatomyrt.io.storage.outputs import claim_file
+from anatomyrt.io.storage.packing import pack, unpack, volume_to_plain
+from anatomyrt.io.storage.raw import write_raw, write_raw_case
 from anatomyrt.planning.autoplan.result import curves
 from anatomyrt.planning.case import Case
+from anatomyrt.planning.check import CheckResult
+from anatomyrt.planning.matching.result import DvhBand
+from anatomyrt.planning.prediction.volume import DoseForecast, Footprint, PredictedDose
 from anatomyrt.planning.recalculation import RecalculationResult, histograms
+from anatomyrt.planning.review.expected_dose import dose_withheld
 from anatomyrt.planning.roles import BODY, AmbiguousNamesError, assign_roles
 from anatomyrt.progress import Progress, silent, span
 from anatomyrt.workflows.inspect import inspect_paths
-from anatomyrt.workflows.planning.options import CaseOptions
+from anatomyrt.workflows.planning.check import checked_plan
+from anatomyrt.workflows.planning.dose_volume import forecast_dose
+from anatomyrt.workflows.planning.match import match_cases
+from anatomyrt.workflows.planning.options import CaseOptions, SearchOptions
 from anatomyrt.workflows.planning.recalculate import (
     DOSE_FILE,
     RecalculationOptions,
     recalculate_plan,
 )
 from anatomyrt.workflows.planning.source import is_library, open_source, prepared
+
+CHECKED_DOSE, HOT_REGIONS, PREDICTION = "dose.npz", "hot.npz", "prediction"
 
 
 @dataclass(frozen=True)
@@ -57,6 +70,8 @@ class LoadedPatient:
     box: list[list[float]]
     """The targets' lowest and highest corner."""
     synthetic: bool = False
+    dvhs: dict[str, list[float]] = field(default_factory=dict)
+    """In the patient's own dose, if there is one."""
 
     @property
     def top_gy(self) -> float:
@@ -65,7 +80,7 @@ class LoadedPatient:
 
 @dataclass(frozen=True)
 class PatientReading:
-    """Has a `patient` or a `problem`. The tables help the user to mend the problem."""
+    """Has a `patient` or a `problem`. The tables help the user to fix the problem."""
 
     files: list[FileRow]
     structures: list[StructureRow]
@@ -84,21 +99,15 @@ class Recalculation:
     peak_mm: list[float]
 
 
+@dataclass(frozen=True)
+class CheckedCurves:
+    dvhs: dict[str, list[float]]
+    bands: dict[str, DvhBand]
+
+
 def box_round(structures: Sequence[Structure]) -> list[list[float]]:
     corners = np.concatenate([each.bounds for each in structures])
     return [corners.min(axis=0).tolist(), corners.max(axis=0).tolist()]
-
-
-def store_case(raw: Path, output: Path, progress: Progress = silent) -> None:
-    """Turn a raw case into files that every workflow reads, each structure in its own form."""
-    progress(0, "Copying the patient from the scene")
-    case = read_raw_case(raw)
-    if all(isinstance(each.shape, Volume) for each in case.structures.values()):
-        write_case_folder(output, case)
-    else:
-        from anatomyrt.io.dicom.export import write_case_dicom
-
-        write_case_dicom(output, case)
 
 
 def open_patient(
@@ -128,6 +137,8 @@ def open_patient(
     shown = [name for name in (*derived, *named) if name in rows and rows[name].volume_cc]
     used = {name: case.structures[name] for name in (*roles.names.values(), *shown)}
     write_raw_case(raw, replace(case, structures=used))
+    body = case.structures[roles.body] if roles.body else None
+    dvhs = {name: compute_dvh(each, case.dose, body) for name, each in used.items() if case.dose}
     patient = LoadedPatient(
         case=case.id,
         path=path,
@@ -139,8 +150,88 @@ def open_patient(
         names=list(used),
         box=box_round([used[name] for name in roles.prescription_gy]),
         synthetic=case.synthetic,
+        dvhs=curves(dvhs),
     )
     return PatientReading(files, _unused_last(rows), patient)
+
+
+def open_match(
+    source: Path,
+    path: Path,
+    output: Path,
+    forecast_file: Path,
+    options: CaseOptions,
+    search: SearchOptions,
+    progress: Progress = silent,
+) -> Path | None:
+    """`match_cases`, and then what a review needs for the 3D dose.
+
+    Returns `forecast_file`, or None where no 3D dose is predicted.
+    """
+    claim = claim_file(forecast_file, "dose forecast")
+    matching = span(progress, 0, 0.6)
+    (match,) = match_cases(
+        source, [path], output, case_options=options, search=search, report=False, progress=matching
+    ).cases
+    if dose_withheld(match):
+        return None
+    case = read_case(path, plan=options.plan, ct=not match.body, dose=False)
+    with Library.open(source) as library:
+        forecast = forecast_dose(library, case, match, span(progress, 0.6, 1))
+    footprints = {name: vars(each) for name, each in forecast.footprints.items()}
+    with claim.write() as scratch:
+        scratch.write_bytes(pack([_plain(forecast.raw), footprints]))
+    return forecast_file
+
+
+def read_forecast(file: Path) -> DoseForecast:
+    try:
+        raw, footprints = unpack(file.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"{file} is missing or damaged: match the patient again.") from error
+    return DoseForecast(_predicted(*raw), {n: Footprint(**each) for n, each in footprints.items()})
+
+
+def open_check(
+    source: Path, path: Path, raw: Path, options: CaseOptions, progress: Progress = silent
+) -> tuple[CheckResult, CheckedCurves]:
+    """`check_plan`, with the DVHs. `raw` gets the dose, the prediction and the hot regions."""
+    checked = checked_plan(source, path, options, progress)
+    assert checked.case.dose
+    write_raw(raw / CHECKED_DOSE, checked.case.dose)
+    if checked.predicted:
+        (raw / PREDICTION).write_bytes(pack(_plain(checked.predicted)))
+    if checked.hot_regions:
+        write_raw(raw / HOT_REGIONS, checked.hot_regions)
+    bands = checked.match.bands if checked.match else {}
+    return checked.result, CheckedCurves(curves(checked.dvhs), bands)
+
+
+def read_prediction(raw: Path) -> PredictedDose | None:
+    """From the folder that `open_check` filled."""
+    file = raw / PREDICTION
+    return _predicted(*unpack(file.read_bytes())) if file.exists() else None
+
+
+def _plain(predicted: PredictedDose) -> list[object]:
+    images = predicted.dose, predicted.uncertainty, predicted.region
+    return [[volume_to_plain(image) for image in images], predicted.notes]
+
+
+def _predicted(images: list[dict[str, Any]], notes: list[str]) -> PredictedDose:
+    dose, uncertainty, region = map(Volume.from_arrays, images)
+    return PredictedDose(dose, uncertainty, region, tuple(notes))
+
+
+def scaled_dose(dose: Volume, factor: float) -> Volume:
+    return Volume(dose.grid, dose.values * np.float32(factor))
+
+
+def dose_difference(dose: Volume, reference: Volume) -> Volume:
+    """On the reference's grid. It is zero wherever either has no dose, as outside its body."""
+    values = dose.resampled(reference.grid, outside=0).values
+    both = (values > 0) & (reference.values > 0)
+    return Volume(reference.grid, np.where(both, values - reference.values, 0).astype(np.float32))
 
 
 def open_recalculation(
