@@ -11,7 +11,8 @@ from anatomyrt.io.protocol_file import read_protocol
 from anatomyrt.phantoms.pelvis.plans import PLANNED_NOTE, SHIPPED_CASES
 from anatomyrt.planning.autoplan.comparison import judge_replan
 from anatomyrt.planning.autoplan.delivery import Schedule
-from anatomyrt.planning.autoplan.study import ARMS, BASELINE, MEASURES, measure, table_4
+from anatomyrt.planning.autoplan.study import ARMS, BASELINE, MEASURES, measure, quality, table_4
+from anatomyrt.planning.autoplan.study.rules import compare_arms
 from anatomyrt.planning.roles import apply_protocol
 from anatomyrt.workflows.planning import study
 from Testing.planning.small_pelvis import blob, patient
@@ -101,3 +102,33 @@ def test_the_study_runs_and_resumes(cli, tmp_path, monkeypatch):
     next(tmp_path.glob("work-*/*-paper.json")).unlink()
     assert cli(*arguments, "--workers", 1) == first
     assert len(made) == 3 + 2 * len(ARMS)
+
+
+def test_arms_are_compared_in_pairs_over_the_patients_who_have_the_organ():
+    def arms(level, gain, name="Rectum Dmean"):
+        gains = {"protocol": 0, "mimic": gain, "protocol+sparing": 5, "mimic+sparing": 5 + 2 * gain}
+        return {arm: {name: level - each} for arm, each in gains.items()}
+
+    plans = {"a": arms(10, 1), "b": arms(50, 2), "c": arms(90, 3), "d": arms(9, 9, "Other Dmean")}
+    rows = {row.arm: row for row in compare_arms(plans, list(plans["a"]))}
+    gain = rows["mimic"].less["protocol"]
+    assert (rows["mimic"].patients, gain.mean, gain.lower) == (3, -2, 3)
+    assert gain.high - gain.mean == pytest.approx(4.303 / 3**0.5, abs=1e-3)
+    assert {arm: each.mean for arm, each in rows["mimic+sparing"].less.items()} == {
+        "protocol+sparing": -4,
+        "mimic": -7,
+    }
+
+
+def test_a_rule_recovers_its_share_of_the_gap_and_the_audit_is_counted_by_quality():
+    def arms(best, gap):
+        values = dict.fromkeys(quality.QUALITY_ARMS, best + gap)
+        values |= {"best": best, "mimic": best + gap / 4}
+        names = [f"{organ} {metric}" for organ in quality.ORGANS for metric in quality.METRICS]
+        return {arm: dict.fromkeys(names, value) for arm, value in values.items()}
+
+    rows = {row.arm: row for row in quality.recoveries({"a": arms(10, 4), "b": arms(30, 8)})}
+    assert (rows["mimic"].low, rows["mimic"].share, rows["protocol"].share) == (0.75, 0.75, 0)
+    assert quality.recoveries({"a": arms(10, 0), "b": arms(30, 0)})[0].share is None
+    counts = quality.audit_counts({"a": 0.1, "b": 0.3, "c": 0.6, "d": 0.9}, {"a", "d"})
+    assert [(each.plans, each.flagged) for each in counts] == [(1, 1), (1, 0), (2, 1)]

@@ -4,6 +4,7 @@ import csv
 import shutil
 import subprocess
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pydicom
@@ -193,3 +194,26 @@ def test_a_mimicked_plan_and_its_export_say_so(library, folder, tmp_path, monkey
     assert len({pydicom.dcmread(file).FrameOfReferenceUID for file in doses}) == 1
     with pytest.raises(InputError, match="with its library"):
         plan_case("cervix", case, tmp_path / "alone", plan)
+
+
+def test_the_study_of_rules_gives_each_arm_its_objectives_and_resumes(
+    library, folder, tmp_path, monkeypatch, cli
+):
+    asked = []
+
+    def plan(case, roles, beams, objectives, settings, beams_side, reference):
+        asked.append((case.id, objectives, settings.spare_organs, reference is not None))
+        dvhs = {n: compute_dvh(each, NEW.dose) for n, each in case.structures.items()}
+        return SimpleNamespace(dvhs=dvhs, control_points=())
+
+    monkeypatch.setattr("anatomyrt.workflows.planning.study.rules.make_plan", plan)
+    write_case_folder(tmp_path / "p31", patient(31))
+    arguments = ("study", "rules", library, folder / "p30", tmp_path / "p31", "--workers", 1)
+    cli(*arguments, "-o", tmp_path / "out", "--rule", "paper")
+    result = cli(*arguments, "-o", tmp_path / "out")
+    assert len(asked) == 2 * 10 == 2 * len(result["plans"]["p30"])
+    match = matched(library, NEW)
+    assert ("p30", objectives_of(review(match, rule="paper")), True, False) in asked
+    assert ("p30", objectives_of(match), False, True) in asked
+    assert sum(mimics for *_, mimics in asked) == 4
+    assert "Mimicking + sparing" in (tmp_path / "out/report.html").read_text("utf-8")

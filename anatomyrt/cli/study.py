@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from anatomyrt.cli.common import (
+    EXISTING,
     EXISTING_FILE,
     job,
     output_folder,
@@ -18,11 +19,13 @@ from anatomyrt.formatting import readable
 if TYPE_CHECKING:
     from anatomyrt.motion.validation.statistics import MotionStudy
     from anatomyrt.planning.autoplan.study import ArmStatistics, PlanningStudy
+    from anatomyrt.planning.autoplan.study.quality import QualityStudy
+    from anatomyrt.planning.autoplan.study.rules import RuleStudy
 
 
 @click.group()
 def study() -> None:
-    """Repeat the papers' studies on phantoms."""
+    """Repeat the papers' studies on phantoms, or compare the objectives on your patients."""
 
 
 def _planning_text(result: "PlanningStudy") -> str:
@@ -47,6 +50,64 @@ def planning(**arguments: Any) -> object:
     from anatomyrt.workflows.planning.study import planning_study
 
     return planning_study(**arguments)
+
+
+def _rules_text(result: "RuleStudy") -> str:
+    from anatomyrt.planning.autoplan.study import rules
+
+    rows = rules.difference_rows(result, rules.ORGANS_MEAN)
+    return "\n".join(
+        [
+            f"The organs' mean dose in Gy at equal coverage, in {result.patients} patients:",
+            table(list(rules.DIFFERENCE_COLUMNS), rows),
+            *(f"{case} is left out. {why}" for case, why in result.skipped.items()),
+            f"Wrote {result.report}",
+        ]
+    )
+
+
+@study.command()
+@click.argument("library", type=EXISTING_FILE)
+@click.argument("cases", nargs=-1, required=True, type=EXISTING)
+@output_folder
+@click.option(
+    "--rule",
+    "rules",
+    multiple=True,
+    type=click.Choice(["protocol", "tightened", "paper", "default", "mimic"]),
+    help="Plan by only these.",
+)
+@click.option("--technique", type=click.Choice(["imrt", "vmat"], False), default="imrt")
+@scheduler_option
+@workers_option
+@job(text=_rules_text)
+def rules(**arguments: Any) -> object:
+    """Plan CASES by every source of objectives, with and without extra sparing, and compare."""
+    from anatomyrt.workflows.planning.study.rules import rule_study
+
+    return rule_study(**arguments)
+
+
+def _quality_text(result: "QualityStudy") -> str:
+    from anatomyrt.planning.autoplan.study.quality import RECOVERY_COLUMNS, recovery_rows
+
+    audit = [f"The audit flags {a.flagged} of {a.plans} {a.quality} plans." for a in result.audit]
+    rows = table(list(RECOVERY_COLUMNS), recovery_rows(result))
+    return "\n".join([rows, *audit, *result.notes, f"Wrote {result.report}"])
+
+
+@study.command()
+@output_folder
+@click.option("--patients", type=int, default=60, help="Phantoms in the library.")
+@click.option("--replanned", type=int, default=20, help="Other phantoms to plan from it.")
+@scheduler_option
+@workers_option
+@job(text=_quality_text)
+def quality(**arguments: Any) -> object:
+    """Measure what each rule and the audit gain from a library whose plans vary in quality."""
+    from anatomyrt.workflows.planning.study.quality import quality_study
+
+    return quality_study(**arguments)
 
 
 def _motion_text(result: "MotionStudy") -> str:

@@ -1,6 +1,8 @@
-"""The planning study's report: the paper's Table 4 and Figure 6."""
+"""The reports of the planning studies. The first has the paper's Table 4 and Figure 6."""
 
 from pathlib import Path
+
+import numpy as np
 
 from anatomyrt.planning.autoplan.study import (
     ARMS,
@@ -11,6 +13,27 @@ from anatomyrt.planning.autoplan.study import (
     PlanningStudy,
     StudyRow,
 )
+from anatomyrt.planning.autoplan.study.quality import (
+    BEST,
+    GOOD_LAXNESS,
+    LAX,
+    LAXNESS_BETA,
+    PLANNER,
+    POOR_LAXNESS,
+    QUALITY_ARMS,
+    RECOVERY_COLUMNS,
+    QualityStudy,
+    recovery_rows,
+)
+from anatomyrt.planning.autoplan.study.rules import (
+    DIFFERENCE_COLUMNS,
+    ORGANS_MEAN,
+    RULE_ARMS,
+    RuleStudy,
+    arm_title,
+    difference_rows,
+    paired,
+)
 from anatomyrt.reports.page import Facts, Picture, Section, Table, Text, write_report
 from anatomyrt.reports.plots import COLOURS, figure
 
@@ -19,7 +42,77 @@ ORGANS = ("Rectum", "Bladder")
 MARKERS = "^oxv"
 
 
-def write_planning_study_report(path: Path, result: PlanningStudy) -> None:
+def write_study_report(path: Path, result: PlanningStudy | RuleStudy | QualityStudy) -> None:
+    if isinstance(result, RuleStudy):
+        _write_rule_study(path, result)
+    elif isinstance(result, QualityStudy):
+        _write_quality_study(path, result)
+    else:
+        _write_planning_study(path, result)
+
+
+def _write_rule_study(path: Path, result: RuleStudy) -> None:
+    design = {
+        "Patients": result.patients,
+        "Coverage": "each plan is scaled so that its least covered target's D95% is prescribed",
+        "Goals": "counted before that scaling",
+        "Organs": "the mean over a patient's organs, in Gy",
+        "Differences": "paired, with 95% intervals, between arms with the same sparing",
+        RULE_ARMS[CONTROL]: "the predictions' average for all: " + "; ".join(result.tightened),
+    }
+    skipped = [
+        Text(f"{case} is left out. {why}", "warning") for case, why in result.skipped.items()
+    ]
+    sections = [Section("Design", [Facts(design), *skipped, _gains(result)])]
+    for name, count in {row.measure: row.patients for row in result.table}.items():
+        table = Table(DIFFERENCE_COLUMNS, difference_rows(result, name), f"{count} patients.")
+        sections.append(Section(name, [table]))
+    subtitle = f"{result.protocol} protocol"
+    write_report(path, "Study of the objectives", sections, subtitle, synthetic=result.synthetic)
+
+
+def _gains(result: RuleStudy) -> Picture:
+    plans = list(result.plans.values())
+    first, *arms = plans[0]
+    page, axes = figure(height=1 + 0.3 * len(arms))
+    for place, arm in enumerate(arms):
+        own, base = ([plan[a][ORGANS_MEAN] for plan in plans] for a in (arm, first))
+        axes.plot(np.subtract(own, base), [place] * len(own), ".", color="#9aa3ab")
+        gain = paired(own, base)
+        axes.errorbar(gain.mean, place, xerr=gain.high - gain.mean, fmt="o", color=COLOURS[0])
+    axes.axvline(0, color="black", linewidth=0.8)
+    axes.set_yticks(range(len(arms)), map(arm_title, arms))
+    axes.set_xlabel(f"The organs' mean dose, less that of the arm {arm_title(first)} (Gy)")
+    axes.invert_yaxis()
+    return Picture.of(page, "Each patient, and the mean with its 95% interval.")
+
+
+def _write_quality_study(path: Path, result: QualityStudy) -> None:
+    design = {
+        "Library": f"{result.patients} phantoms, each with a planner's plan",
+        QUALITY_ARMS[BEST]: "asks for the overlap limits, and spares all organs further",
+        QUALITY_ARMS[LAX]: "has no objective for the rectum or bladder",
+        QUALITY_ARMS[PLANNER]: f"a mixture, whose share of the latter is Beta{LAXNESS_BETA}",
+        "Replanned": f"{result.replanned} other phantoms by each rule, with no extra sparing",
+        RULE_ARMS[CONTROL]: "the predictions' average for all: " + "; ".join(result.tightened),
+    }
+    gap = (
+        "Means over the rectum and bladder, where 96% of the target gets 50 Gy. The gap is from "
+        "the planners' plans to the best, and has a 95% bootstrap interval."
+    )
+    grades = (
+        f"A good plan's share is under {GOOD_LAXNESS:g}, and a poor one's over {POOR_LAXNESS:g}."
+    )
+    audit = [[each.quality, each.plans, each.flagged] for each in result.audit]
+    sections = [
+        Section("Design", [*map(Text, result.notes), Facts(design)]),
+        Section("What each rule recovers", [Table(RECOVERY_COLUMNS, recovery_rows(result), gap)]),
+        Section("The audit", [Table(["Quality", "Plans", "Could be better"], audit, grades)]),
+    ]
+    write_report(path, "Study of plan quality", sections, "Cervix phantoms", synthetic=True)
+
+
+def _write_planning_study(path: Path, result: PlanningStudy) -> None:
     design = {
         "Template": f"{result.patients} phantoms planned by the protocol's objectives",
         "Replanned": f"{result.replanned} of them at random, each matched against the others",

@@ -199,7 +199,7 @@ def plan_case(
             stated = replace(stated, structures=patient.structures, notes=patient.notes)
             rule = PredictionOptions(rule=options.rule or "default")
             matched = matcher.match(stated, reading, rule, span(progress, 0.05, 0.2))
-        reference, remarks = _reference(source, patient, matched, span(progress, 0.2, 0.25))
+        reference, remarks = mimicked_dose(source, patient, matched, span(progress, 0.2, 0.25))
     patient = with_densities(patient, options.densities)
     exported = as_exported(patient, output)
     planning = time.perf_counter()
@@ -275,8 +275,8 @@ def write_plan_report(
     return PlanReport(report=str(output / REPORT_FILE))
 
 
-def _reference(
-    source: Source, patient: Case, match: MatchResult, progress: Progress
+def mimicked_dose(
+    source: Source, patient: Case, match: MatchResult, progress: Progress = silent
 ) -> tuple[Volume | None, Sequence[str]]:
     """The dose to mimic, if any, and what the user should know about it."""
     if match.review.rule != MIMIC:

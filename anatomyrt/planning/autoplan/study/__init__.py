@@ -24,6 +24,8 @@ ARMS = {
     CONTROL: "Tightened template",
     "pushed": "Prediction + sparing",
 }
+Plans = dict[str, dict[str, dict[str, float]]]
+"""Each plan's measures, by patient and arm."""
 
 
 class ArmStatistics(Result):
@@ -58,7 +60,7 @@ class PlanningStudy(Result):
     replanned: int
     table: list[StudyRow]
     tightened: list[str]
-    plans: dict[str, dict[str, dict[str, float]]]
+    plans: Plans
     notes: list[str]
     report: str | None
 
