@@ -71,12 +71,12 @@ def hot_region_blocks(
     shown = list(places.items())[:PICTURED_REGIONS] or [("Target", None)]
     page, grid = figure(len(shown), len(SHOWN_VIEWS), height=2.8, squeeze=False)
     limit = EXCESS_SHARE * top_gy
-    for row, (title, through) in zip(grid, shown, strict=True):
+    for number, (row, (title, through)) in enumerate(zip(grid, shown, strict=True), 1):
         for axes, view in zip(row, SHOWN_VIEWS, strict=True):
             plane = target_plane(view, match.prescription_gy, case, through)
             values = excess.resampled(plane, order=0).values
             wash = _draw(axes, view, plane, case, match, values, "RdBu_r", (-limit, limit), "0.15")
-            draw_outline(axes, numbered.resampled(plane, 0, order=0).values > 0, "#ffd500")
+            draw_outline(axes, numbered.resampled(plane, 0, order=0).values == number, "#ffd500")
             axes.set_title(f"{title}, {view}")
     page.colorbar(wash, ax=grid, label="Plan less prediction (Gy)", shrink=0.85, extend="both")
     rule = (
@@ -108,8 +108,8 @@ def _dose_picture(match: MatchResult, case: Case, predicted: PredictedDose) -> P
     for row, (title, (image, colours, highest)) in zip(grid, images.items(), strict=True):
         for axes, view in zip(row, SHOWN_VIEWS, strict=True):
             plane = target_plane(view, match.prescription_gy, case)
-            known = region.resampled(plane, 0, order=0).values > 0
-            values = np.where(known, image.resampled(plane).values, np.nan)
+            known = region.resampled(plane, 0).values
+            values = image.resampled(plane).values / np.where(known >= 0.5, known, np.nan)
             wash = _draw(axes, view, plane, case, match, values, colours, (0, highest), "white")
             axes.set_title(f"{title}, {view}")
         page.colorbar(wash, ax=row, label="Gy", shrink=0.85)
