@@ -52,7 +52,7 @@ from anatomyrt.workflows.planning.study.replanning import (
 )
 
 GRID_MM = 5.0
-QUICK_NOTE = f"Plans are fluences without segments, in water, on a {GRID_MM:g} mm grid."
+QUICK_NOTE = f"Plans are made in water, on a {GRID_MM:g} mm grid."
 
 
 def quality_study(
@@ -112,7 +112,7 @@ def _phantom(seed: int) -> Case:
 
 
 def _settings(spare_organs: bool = False) -> PlannerSettings:
-    return PlannerSettings(spare_organs=spare_organs, spacing_mm=GRID_MM, sequenced=False)
+    return PlannerSettings(spare_organs=spare_organs, spacing_mm=GRID_MM)
 
 
 def _dose(
