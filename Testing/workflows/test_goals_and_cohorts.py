@@ -159,6 +159,9 @@ def test_a_library_starts_from_derived_structures_and_review_takes_the_grammar(f
     assert (new["sense"], new["value"], new["weight"]) == ("<=", 60, 7)
     with pytest.raises(InputError, match="hard limit"):
         review(result, added=["PTV Dmax < 40 Gy"])
+    for slip, fix in ("Rectum V40Gy >= 30%", "write <="), ("Rectum Dmax <= 105", "add the unit"):
+        with pytest.raises(InputError, match=fix):
+            review(result, added=[slip])
 
 
 def test_a_cohort_check_keeps_every_other_patient(folder, check, tmp_path):

@@ -12,8 +12,10 @@ from anatomyrt.planning.definitions import implied_definition, operands, parse_d
 from anatomyrt.planning.names import TARGETS, standard_name
 
 TARGET_WORD = re.compile(r"(?i)^(?:[zx]|opt|eval)?[\W_]*i?[pcgi]tv")
-TREATED = (*TARGETS, "Breast", "Cervix", "Chestwall", "Prostate", "SeminalVes", "TumorBed")
-TREATED += ("Uterus", "Vagina")
+TREATED = (
+    *TARGETS,
+    *("Breast", "Cervix", "Chestwall", "Prostate", "SeminalVes", "TumorBed", "Uterus", "Vagina"),
+)
 """Of the standard names, those of what a plan usually covers."""
 MIN_RELATIVE_DOSE = 10  # In a target. Its dose in cGy for Gy, or 0.95% for 95%, is about 1.
 MIN_COVERAGE_PERCENT = 85  # Of the volume or the prescription: under any usual coverage goal.

@@ -46,8 +46,8 @@ class XmlFile:
         return np.frombuffer(self._values(text), kind)
 
     def _type(self, name: str) -> np.dtype:
-        order = ">" if self.root.get("byte_order") == "BigEndian" else "<"
-        return np.dtype(name.lower()).newbyteorder(order)
+        is_big = self.root.get("byte_order") == "BigEndian"
+        return np.dtype(name.lower()).newbyteorder(">" if is_big else "<")
 
     def _values(self, stored: bytes) -> bytes:
         word = self._type(self.root.get("header_type", "UInt32"))

@@ -10,6 +10,7 @@ from anatomyrt.dose.dvh.goals import NEAR_END_PERCENT, Criterion, Goal
 from anatomyrt.dose.dvh.grammar import MAX_VALUE, parse_objective, parse_value
 from anatomyrt.errors import Hint, InputError
 from anatomyrt.planning.matching.result import MatchResult, ReviewedObjective
+from anatomyrt.planning.slips import GoalSetting, require_meant
 
 _WEIGHT = re.compile(r"(?i)[,;\s]+weight\s*=?\s*(\d+\.?\d*)\s*$")
 
@@ -25,6 +26,9 @@ def with_added(
         own = [row.weight for row in objectives if row.structure == name]
         usual = max(own) if own else median([row.weight for row in objectives] or [1.0])
         written = parse_objective(name, aim, float(stated[1]) if stated else usual)
+        level_gy = match.scope.shared_gy.get(name) or match.prescription_gy.get(name)
+        levels_gy = list(match.prescription_gy.values())
+        require_meant(aim, written, GoalSetting(levels_gy, match.fractions, level_gy, name, ()))
         new = written.absolute(_level_gy(match, name), match.fractions)
         if not new.weight or not (plain := new.plain(match.volumes_cc[name])):
             raise InputError(f"{text!r} asks for nothing: check its weight and its volume.")
