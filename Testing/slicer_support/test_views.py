@@ -91,7 +91,7 @@ def test_layouts_follow_the_module_and_no_job_takes_over_the_views(host, layout,
 
     host.open("KnowledgePlanning")
     assert contours.IsDisplayableInView("vtkMRMLSliceNodePatientAxial")
-    assert slice_node(host, "PatientAxial").GetLayoutLabel() == "Patient"
+    assert slice_node(host, "PatientAxial").GetLayoutLabel() == "Clinical plan"
     host.close_scene()
     assert layout.GetViewArrangement() == USERS
     assert slice_node(host, "PatientAxial").GetLayoutLabel() == "P"

@@ -62,8 +62,3 @@ class ModuleLogic(ScriptedLoadableModuleLogic):
         if stage in task.stages:
             return task.stages.index(stage) + 1
         return 0 if stage in task.extras else None
-
-    def set_stages(self, *stages: Stage[Any]) -> None:
-        """The view, and then the stages of the work in their order."""
-        for number, stage in enumerate(stages):
-            stage.number, stage.later = number, stages[number + 1 :]

@@ -60,10 +60,6 @@ class Stage(Generic[R]):
     def number(self) -> int:
         return self.place() or 0
 
-    @number.setter
-    def number(self, number: int) -> None:
-        self.place = lambda: number
-
     @property
     def offered(self) -> bool:
         """False while the user is at a task that this stage is no part of."""
