@@ -78,6 +78,9 @@ def _rules_text(result: "RuleStudy") -> str:
     help="Plan by only these.",
 )
 @click.option("--technique", type=click.Choice(["imrt", "vmat"], False), default="imrt")
+@click.option(
+    "--grid", "grid_mm", type=click.FloatRange(2, 6), metavar="MM", help="A quicker dose grid."
+)
 @scheduler_option
 @workers_option
 @job(text=_rules_text)
@@ -98,8 +101,8 @@ def _quality_text(result: "QualityStudy") -> str:
 
 @study.command()
 @output_folder
-@click.option("--patients", type=int, default=60, help="Phantoms in the library.")
-@click.option("--replanned", type=int, default=20, help="Other phantoms to plan from it.")
+@click.option("--patients", type=int, default=48, help="Phantoms in the library.")
+@click.option("--replanned", type=int, default=16, help="Other phantoms to plan from it.")
 @scheduler_option
 @workers_option
 @job(text=_quality_text)

@@ -54,6 +54,7 @@ def write_study_report(path: Path, result: PlanningStudy | RuleStudy | QualitySt
 def _write_rule_study(path: Path, result: RuleStudy) -> None:
     design = {
         "Patients": result.patients,
+        "Dose grid (mm)": result.grid_mm or "as in an automatic plan",
         "Coverage": "each plan is scaled so that its least covered target's D95% is prescribed",
         "Goals": "counted before that scaling",
         "Organs": "the mean over a patient's organs, in Gy",

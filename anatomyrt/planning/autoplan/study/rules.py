@@ -61,6 +61,8 @@ class RuleStudy(Result):
 
     patients: int
     protocol: str
+    grid_mm: float | None
+    """Of the dose, if not an automatic plan's own."""
     table: list[ArmMeasure]
     tightened: list[str]
     plans: Plans

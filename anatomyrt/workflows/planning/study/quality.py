@@ -57,8 +57,8 @@ QUICK_NOTE = f"Plans are made in water, on a {GRID_MM:g} mm grid."
 
 def quality_study(
     output: Path,
-    patients: int = 60,
-    replanned: int = 20,
+    patients: int = 48,
+    replanned: int = 16,
     scheduler: str | None = None,
     workers: int | None = None,
     report: bool = True,

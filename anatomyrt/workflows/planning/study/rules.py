@@ -44,6 +44,7 @@ def rule_study(
     output: Path,
     rules: Sequence[str] = (),
     technique: str = "imrt",
+    grid_mm: float | None = None,
     scheduler: str | None = None,
     workers: int | None = None,
     report: bool = True,
@@ -80,7 +81,7 @@ def rule_study(
             name,
             arm,
             objectives.of(name, rule := arm.removesuffix(SPARING)),
-            PlannerSettings(spare_organs=arm != rule, arcs=arcs),
+            PlannerSettings(spare_organs=arm != rule, arcs=arcs, spacing_mm=grid_mm),
             references[name] if rule == MIMIC else None,
             fingerprint(protocol.text, match.prescription_gy, match.basis and match.basis.contours),
         )
@@ -93,6 +94,7 @@ def rule_study(
     result = RuleStudy(
         patients=len(plans),
         protocol=protocol.name,
+        grid_mm=grid_mm,
         table=compare_arms(plans, arms),
         tightened=objectives.template,
         plans=plans,
