@@ -91,7 +91,7 @@ def _gains(result: RuleStudy) -> Picture:
 def _write_quality_study(path: Path, result: QualityStudy) -> None:
     design = {
         "Library": f"{result.patients} phantoms, each with a planner's plan",
-        QUALITY_ARMS[BEST]: "asks for the overlap limits, and spares all organs further",
+        QUALITY_ARMS[BEST]: "asks for the rectum's and bladder's overlap limits, in V45 and Dmean",
         QUALITY_ARMS[LAX]: "has no objective for the rectum or bladder",
         QUALITY_ARMS[PLANNER]: f"a mixture, whose share of the latter is Beta{LAXNESS_BETA}",
         "Replanned": f"{result.replanned} other phantoms by each rule, with no extra sparing",

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from anatomyrt.planning.autoplan.study import V50, Plans
+from anatomyrt.planning.autoplan.study import TARGET, V50, Plans
 from anatomyrt.planning.autoplan.study.rules import CONFIDENCE, RULE_ARMS
 from anatomyrt.results import Result
 
@@ -15,7 +15,8 @@ BEST, LAX, PLANNER = "best", "lax", "planner"
 QUALITY_ARMS = {LAX: "Goals alone", PLANNER: "Planner", **RULE_ARMS, BEST: "Best plan"}
 ORGANS = ("Rectum", "Bladder")
 METRICS = ("Dmean", "V45Gy[%]", V50)
-RECOVERY_COLUMNS = ("Arm", *(text for metric in METRICS for text in (metric, "Gap closed")))
+HOMOGENEITY = f"{TARGET} HI[%]"
+RECOVERY_COLUMNS = ("Arm", HOMOGENEITY, *(text for m in METRICS for text in (m, "Gap closed")))
 # These were fixed before any result was seen.
 LAXNESS_BETA = (1, 2)
 """Planners' scores are skewed: most are near the best, with a long tail of poor ones."""
@@ -89,7 +90,10 @@ def recoveries(plans: Plans) -> list[Recovery]:
 
 def recovery_rows(study: QualityStudy) -> list[list[str]]:
     """A row for each arm, under `RECOVERY_COLUMNS`."""
-    rows = {arm: [title] for arm, title in QUALITY_ARMS.items()}
+    rows = {
+        arm: [title, f"{np.mean([own[arm][HOMOGENEITY] for own in study.plans.values()]):.1f}"]
+        for arm, title in QUALITY_ARMS.items()
+    }
     for each in study.table:
         is_shown = each.share is not None and each.arm in RULE_ARMS
         share = f"{each.share:z.0%} ({each.low:z.0%} to {each.high:z.0%})" if is_shown else ""

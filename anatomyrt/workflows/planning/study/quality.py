@@ -1,5 +1,6 @@
 """The study of a cervix library whose plans vary in quality."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -15,7 +16,7 @@ from anatomyrt.phantoms.pelvis.plans import PLANNED_NOTE, PROTOCOL
 from anatomyrt.planning.autoplan.comparison import clinical_curves
 from anatomyrt.planning.autoplan.planner import make_plan
 from anatomyrt.planning.autoplan.settings import METHOD_VERSION, PlannerSettings
-from anatomyrt.planning.autoplan.study import TARGET, measure
+from anatomyrt.planning.autoplan.study import PRESCRIPTION_GY, TARGET, measure
 from anatomyrt.planning.autoplan.study.quality import (
     BEST,
     LAX,
@@ -111,33 +112,27 @@ def _phantom(seed: int) -> Case:
     return replace(pelvis_case(seed, with_ct=False), dose=None, notes=(PLANNED_NOTE,))
 
 
-def _settings(spare_organs: bool = False) -> PlannerSettings:
-    return PlannerSettings(spare_organs=spare_organs, spacing_mm=GRID_MM)
+def _settings() -> PlannerSettings:
+    return PlannerSettings(spare_organs=False, spacing_mm=GRID_MM)
 
 
-def _dose(
-    case: Case,
-    objectives: tuple[Objective, ...],
-    settings: PlannerSettings,
-    reference: Volume | None = None,
-) -> Volume:
-    protocol = read_protocol(PROTOCOL)
+def _dose(case: Case, objectives: Sequence[Objective], reference: Volume | None = None) -> Volume:
+    protocol, settings = read_protocol(PROTOCOL), _settings()
     roles = assign_roles(case, protocol)
     return make_plan(case, roles, protocol.beams, objectives, settings, reference=reference).dose
 
 
 @lru_cache(1)
 def _best_and_lax(seed: int) -> tuple[Volume, Volume]:
-    """One plan asks for the overlap limits and spares all organs. The other has only the goals."""
+    """One plan asks for the doses that the overlaps alone would give. The other has only goals."""
     case = _phantom(seed)
     stated = assign_roles(case, read_protocol(PROTOCOL)).objectives
-    others = tuple(o for o in stated if o.structure not in ORGANS)
-    limits = tuple(
-        replace(o, value=round(100 * target_overlaps(case, o.structure, [TARGET])[TARGET], 2))
-        for o in stated
-        if o.structure in ORGANS
-    )
-    return _dose(case, others + limits, _settings(True)), _dose(case, others, _settings())
+    others, limits = [o for o in stated if o.structure not in ORGANS], []
+    for objective in (o for o in stated if o.structure in ORGANS):
+        share = target_overlaps(case, objective.structure, [TARGET])[TARGET]
+        limits.append(replace(objective, value=round(100 * share, 2)))
+        limits.append(replace(objective, metric="Dmean", value=round(PRESCRIPTION_GY * share, 2)))
+    return _dose(case, others + limits), _dose(case, others)
 
 
 def _mixture(seed: int, lax_share: float) -> Case:
@@ -156,7 +151,7 @@ def _replan(seeds: dict[str, int], job: Replan) -> dict[str, float]:
     seed = seeds[job.case]
     if job.arm in RULE_ARMS:
         case = _phantom(seed)
-        case = replace(case, dose=_dose(case, job.objectives, job.settings, job.reference))
+        case = replace(case, dose=_dose(case, job.objectives, job.reference))
     else:
         case = _mixture(seed, {BEST: 0.0, LAX: 1.0, PLANNER: laxness(seed)}[job.arm])
     return measure(clinical_curves(case, assign_roles(case, read_protocol(PROTOCOL))))
