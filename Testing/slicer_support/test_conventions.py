@@ -102,13 +102,17 @@ def texts_of(widget):
         yield from (text for n in range(widget.count()) if " " in (text := widget.itemText(n)))
 
 
-def untranslated(text):
+def untranslated(texts):
+    """Those with words left, once all that went through translation is taken out."""
+    rests = {text: text for text in texts}
     for template in sorted(i18n.translated, key=len, reverse=True):
-        fields = Formatter().parse(template)
-        pattern = "".join(re.escape(words) + ("" if f is None else ".*") for words, f, *_ in fields)
-        if re.search(r"[a-z]", re.sub(r"{.*?}", "", template)):
-            text = re.sub(rf"(?<![A-Za-z]){pattern}(?![a-z])", "", text)
-    return re.search(r"[A-Za-z]{2}", SAME_IN_ANY_LANGUAGE.sub("", text))
+        fields = [(words, field is not None) for words, field, *_ in Formatter().parse(template)]
+        longest = max((words for words, _ in fields), key=len)
+        if re.search("[a-z]", longest):
+            pattern = "".join(re.escape(words) + ".*" * has_field for words, has_field in fields)
+            for text in [text for text, rest in rests.items() if longest in rest]:
+                rests[text] = re.sub(rf"(?<![A-Za-z]){pattern}(?![a-z])", "", rests[text])
+    return [t for t in texts if re.search("[A-Za-z]{2}", SAME_IN_ANY_LANGUAGE.sub("", rests[t]))]
 
 
 @pytest.mark.parametrize("name", MODULES)
@@ -119,5 +123,5 @@ def test_no_widget_text_bypasses_translation(host, name):
         host.assert_fits()
         for widget in unwrap(panel.widget).findChildren(QtWidgets.QWidget):
             texts.update(texts_of(widget))
-    assert len(texts) > 100 and untranslated("Some plain words")
-    assert not (found := sorted(filter(untranslated, texts))), "\n".join(found)
+    assert len(texts) > 100
+    assert untranslated({"Some plain words", *texts}) == ["Some plain words"]
