@@ -9,9 +9,8 @@ import numpy as np
 from anatomyrt.arrays import Array
 
 CUBE = 4
-MAX_SPREAD = 24
+MAX_SPREAD = 6 * CUBE
 """How far apart the shifts of one count may lie, in voxels."""
-MARGIN = MAX_SPREAD + CUBE
 SHIFTS_AT_ONCE = 48  # Their cubes stay in the processor's cache.
 
 
@@ -26,19 +25,23 @@ class OverlapCounter:
 
     def __init__(self, query: Array) -> None:
         self._shape = np.array(query.shape)[:, None]
+        squares = _squares(np.pad(query, (CUBE, 0)), stride=1)
         # The zeros before each row and plane also follow the one before it.
-        padded = np.pad(query, ((MARGIN, MARGIN), (MARGIN, 0), (MARGIN, 0)))
-        squares = _squares(padded, stride=1)
-        self._strides = np.array(squares.strides) // squares.itemsize
+        shape = np.add(squares.shape, (2 * MAX_SPREAD, MAX_SPREAD, MAX_SPREAD))
+        self._strides = np.array([shape[1] * shape[2], shape[2], 1])
         # The cubes that start at each remainder of x, so that a row of tiles reads neighbours.
-        self._cubes = [np.roll(squares.ravel(), -x).view(np.uint64) for x in range(CUBE)]
+        self._cubes = []
+        for x in range(CUBE):
+            first, padded = np.subtract(MAX_SPREAD, (0, 0, x)), np.zeros(shape, np.uint16)
+            padded[tuple(map(slice, first, first + squares.shape))] = squares
+            self._cubes.append(padded.ravel().view(np.uint64))
 
     def count(self, tiles: tuple[Array, Array], shifts: Array) -> Array:
         """The voxels that a `tiled` mask shares with the query at each of (n, 3) shifts."""
         corners, bits = tiles
         low, high = shifts.min(axis=0)[:, None], shifts.max(axis=0)[:, None]
         near = ((corners > -CUBE - high) & (corners < self._shape - low)).all(axis=0)
-        offsets = (shifts + MARGIN) @ self._strides
+        offsets = (shifts + MAX_SPREAD + CUBE) @ self._strides
         first = offsets.min() // CUBE
         places, bits = (self._strides @ corners)[near] // CUBE + first, bits[near]
         starts = [divmod(offset, CUBE) for offset in (offsets - first * CUBE).tolist()]
