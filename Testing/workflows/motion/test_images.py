@@ -184,6 +184,14 @@ def test_the_checks_see_the_lungs_fill_and_nothing_fold(export):
     assert inhale.sample(lung).mean() > 1.03 > 0.97 > exhale.sample(lung).mean()
 
 
+def test_organs_that_the_scan_cuts_move_on_beyond_its_end(export):
+    field = sitk.DisplacementFieldTransform(sitk.ReadTransform(export[1].deformations[0].transform))
+    lowest = image(export, AVERAGE).grid.bounds[0][2]
+    within, beyond = (field.TransformPoint((0, 20, z))[2] - z for z in (lowest + 15, lowest - 9))
+    assert within < -2
+    assert beyond == pytest.approx(within, rel=0.3)
+
+
 def test_the_jacobian_of_an_affine_motion_is_its_determinant():
     grid = Grid.aligned((4, 5, 6), (1, 2, 3), (1, 2, 3))
     matrix = np.array([[1.1, 0.2, 0], [0.3, -0.9, 0.1], [0.1, 0.4, 1.2]])

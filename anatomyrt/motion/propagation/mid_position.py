@@ -48,6 +48,8 @@ def find_mid_position(scan: PreparedScan, progress: Progress = silent) -> MidPos
     low, high = source.body.mask.cropped().grid.bounds
     spacing = max(LATTICE_MM, source.ct.grid.spacing.min())
     grid = Grid.covering(low - MARGIN_MM, high + MARGIN_MM, spacing)
+    coarse = source.body.mask.grid  # A part's mask may leave out its first and last slices.
+    scanned_z = coarse.to_world([[0, 0, 1], [0, 0, coarse.shape[0] - 2]])[:, 2]
     nodes, shares = grid.centres(), time_shares(scan.percents)
 
     def moves(part: Part, points: Array, progress: Progress) -> tuple[Array, Array]:
@@ -78,7 +80,10 @@ def find_mid_position(scan: PreparedScan, progress: Progress = silent) -> MidPos
         start, own = moves(part, nodes[box].reshape(-1, 3), progress)
         inside, near = np.zeros(grid.shape, bool), displacements[:, :, box[0], box[1], box[2]]
         inside[box] = within(mask, start).reshape(near.shape[2:])
-        share = ndimage.gaussian_filter(inside[box].astype("f4"), BLEND_MM / spacing)
+        # A part that the scan cuts goes on beyond it. Stopped there, its tissue would fold.
+        start[:, 2] = start[:, 2].clip(*scanned_z)
+        continued = within(mask, start).reshape(near.shape[2:])
+        share = ndimage.gaussian_filter(continued.astype("f4"), BLEND_MM / spacing)
         for blended, its_own in zip(near, own.reshape(near.shape), strict=True):
             blended += share * (its_own - blended)
         return inside
