@@ -8,7 +8,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from anatomyrt.io.images import write_volume
 from anatomyrt.io.surfaces import write_surface
 from anatomyrt.io.tables import write_table
 from anatomyrt.phantoms.thorax import Thorax
+from anatomyrt.workflows.planning.library import list_cases
 from Testing.benchmarks.harness import DATA, ROOT, Timing
 from Testing.motion.traces import irregular_trace
 
@@ -39,7 +40,7 @@ class Family:
     sizes: tuple[float, ...]
     """The small one, then the larger."""
     usual: float
-    lines: Callable[[Path, float], list[str]]
+    lines: Callable[[Path, float], Iterable[str]]
     """Writes what no command does, and gives the commands' arguments."""
 
 
@@ -88,17 +89,16 @@ def surfaces(folder, vertices):
 def cohort(folder, patients):
     """Too few to fit a dose model. `[match]` times a library of 10,000."""
     measure(folder, "phantom pelvis -o new --count 1 --seed 100 --dose fall-off")
-    return [
-        f"phantom pelvis -o past --count {patients} --dose fall-off",
-        "dvh past --workers 1",
-        "plan check cervix past --workers 1",
-        "library add cervix.library past --protocol cervix --workers 1",
-        "library list cervix.library",
-        "plan match cervix.library new -o match",
-        "plan review match --reject pelvis_000=trial",
-        "plan export match --format eclipse -o objectives.xml",
-        "library remove cervix.library pelvis_000",
-    ]
+    yield f"phantom pelvis -o past --count {patients} --dose fall-off"
+    yield "dvh past --workers 1"
+    yield "plan check cervix past --workers 1"
+    yield "library add cervix.library past --protocol cervix --workers 1"
+    yield "library list cervix.library"
+    yield "plan match cervix.library new -o match"
+    case = list_cases(folder / "cervix.library").cases[0].case
+    yield f"plan review match --reject {case}=trial"
+    yield "plan export match --format eclipse -o objectives.xml"
+    yield f"library remove cervix.library {case}"
 
 
 def fixed(folder, _):
@@ -137,8 +137,9 @@ def time_family(family, large):
     for size in sizes:
         with tempfile.TemporaryDirectory() as scratch:
             lines = family.lines(Path(scratch), size)
-            runs.append([measure(Path(scratch), line) for line in lines])
-    for line, measured in zip(lines, zip(*runs, strict=True), strict=True):
+            runs.append({name_of(line): measure(Path(scratch), line) for line in lines})
+    for name in runs[0]:
+        measured = [each[name] for each in runs]
         notes = [
             f"{size:,} {family.unit}: {seconds:.1f} s, {gb:.1f} GB"
             for size, (seconds, gb) in zip(sizes, measured, strict=True)
@@ -148,12 +149,11 @@ def time_family(family, large):
             slope = max(larger - small, 0) / (sizes[1] - sizes[0])
             tenfold = larger + slope * (10 * family.usual - sizes[1])
             notes.append(f"{10 * family.usual:,}: about {tenfold:.0f} s, extrapolated")
-        name = next(name for name in command_names(main) if line.startswith(name))
         yield Timing(name, "command", measured[-1][0], note="; ".join(notes))
 
 
 def measure(folder, line):
-    """Processor seconds, and the peak memory in GB."""
+    """Processor seconds, and the peak memory in GB, which starts from that of this process."""
     words = [sys.executable, "-m", "anatomyrt", *line.split()]
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
     with tempfile.TemporaryFile("w+") as said:
@@ -166,6 +166,10 @@ def measure(folder, line):
     return used.ru_utime + used.ru_stime, used.ru_maxrss / (
         1e9 if sys.platform == "darwin" else 1e6
     )
+
+
+def name_of(line):
+    return next(name for name in command_names(main) if line.startswith(name))
 
 
 def command_names(group):

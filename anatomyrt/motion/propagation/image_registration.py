@@ -157,10 +157,11 @@ def _refined(ct: Volume) -> Volume:
     unseen = np.isnan(values)
     if unseen.any():  # The spline would spread one NaN over the whole image.
         values = values[tuple(ndimage.distance_transform_edt(unseen, None, False, True))]
+    splines = []
     for count, cut in zip(ct.grid.shape, cuts[::-1], strict=True):
-        zoom = 1, ((count - 1) * cut + 1) / count
-        spline = ndimage.zoom(np.eye(count, dtype=np.float32), zoom, order=5, mode="mirror")
-        values = np.tensordot(values, spline, (0, 0))
+        zoom = ((count - 1) * cut + 1) / count, 1
+        splines.append(ndimage.zoom(np.eye(count, dtype=np.float32), zoom, order=5, mode="mirror"))
+    values = along_axes(values, splines)
     grid = Grid(values.shape, ct.grid.origin, ct.grid.axes / cuts)
     if unseen.any():
         values[Volume(ct.grid, unseen.astype(np.float32)).resampled(grid).values > 0] = np.nan

@@ -38,13 +38,14 @@ def block_mean(volume: Volume, factors: ArrayLike) -> Volume:
 
 def block_sums(values: Array, steps: Array) -> Array:
     for axis, step in enumerate(steps[::-1]):
-        rows = np.moveaxis(values, axis, 0)
-        end = len(rows) // step * step
-        total = rows[0:end:step].astype(np.float32, copy=step > 1)
-        for offset in range(1, step):
-            total += rows[offset:end:step]
-        values = np.moveaxis(total, 0, axis)
-    return values
+        if step > 1:
+            rows = np.moveaxis(values, axis, 0)
+            end = len(rows) // step * step
+            total = np.add(rows[0:end:step], rows[1:end:step], dtype=np.float32)
+            for offset in range(2, step):
+                total += rows[offset:end:step]
+            values = np.moveaxis(total, 0, axis)
+    return values.astype(np.float32, copy=False)
 
 
 def window_around(volume: Volume, points: ArrayLike, margin_mm: float = 0.0) -> Volume:
