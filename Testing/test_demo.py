@@ -15,6 +15,6 @@ def test_the_demo_runs_from_an_installed_wheel(tmp_path_factory):
     page = (folder / result["page"]).read_text(encoding="utf-8")
     reports = {folder / "demo" / link for link in re.findall('href="(.*?)"', page)}
     assert reports == set((folder / "demo").rglob("report.html"))
-    assert len(reports) == 6
+    assert len(reports) == 7
     for report in reports:
         assert "The data in this report are synthetic." in report.read_text(encoding="utf-8")

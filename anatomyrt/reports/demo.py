@@ -23,10 +23,10 @@ def write_demo_page(
 
     def table(findings: Sequence[Finding]) -> Table:
         rows = [
-            [Link(f.title, f.report.relative_to(folder)), f.text, f"anatomyrt {f.command}"]
+            [Link(f.title, f.report.relative_to(folder)), f.text, f.command]
             for f in findings
         ]
-        return Table(["Report", "Result", "For your own files"], rows)
+        return Table(["Report", "Result", "Command"], rows)
 
     sections = [
         Section("A lung tumour that moves with breathing", [table(motion)]),

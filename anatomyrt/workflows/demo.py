@@ -15,6 +15,7 @@ from anatomyrt.workflows.motion.track import track
 from anatomyrt.workflows.motion.validate import validate
 from anatomyrt.workflows.planning.auto import DICOM_FOLDER, PlanOptions, plan_case
 from anatomyrt.workflows.planning.match import match_cases
+from anatomyrt.workflows.planning.predict import predict_dose
 from anatomyrt.workflows.planning.recalculate import recalculate_plan
 from anatomyrt.workflows.planning.review import REPORT_FILE
 from anatomyrt.workflows.planning.sample import LIBRARY_SIZE, make_sample
@@ -111,19 +112,30 @@ def _planning(folder: Path, progress: Progress) -> PlanningDemo:
     library, patient = sample.library, sample.patient
     matched, recalculated = folder / "match", folder / "recalculation"
     matches = match_cases(library, [patient], output=matched, progress=span(progress, 0.65, 0.7))
+    (predicted,) = predict_dose(
+        library, [patient], folder / "prediction", matched, progress=span(progress, 0.7, 0.75)
+    ).cases
     plan = plan_case(
-        library, patient, folder, matched, options=PLAN, progress=span(progress, 0.7, 0.9)
+        library, patient, folder, matched, options=PLAN, progress=span(progress, 0.75, 0.9)
     )
     exported = [folder / DICOM_FOLDER, patient / "CT"]
     again = recalculate_plan(exported, recalculated, progress=span(progress, 0.9, 1)).comparison
     assert again is not None
     dice, gamma = matches.cases[0].ranking[0].dice, again.gamma[-1]
+    rectum = predicted.predictions["Rectum"]["Dmean"]
     findings = [
         Finding(
             title="Matches",
             text=f"The closest of {LIBRARY_SIZE} past plans has a target Dice of {dice:.2f}.",
             report=matched / REPORT_FILE,
             command="plan match",
+        ),
+        Finding(
+            title="Predicted dose",
+            text=f"A dose in every voxel; the rectum's mean is {rectum.expected:.1f} Gy "
+            f"(80% band {rectum.low:.1f} to {rectum.high:.1f}).",
+            report=folder / "prediction" / predicted.case / REPORT_FILE,
+            command="plan predict",
         ),
         Finding(
             title="Automatic plan",
