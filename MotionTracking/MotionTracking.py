@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from slicer.i18n import tr as _
+from slicer.ScriptedLoadableModule import ScriptedLoadableModule
 
 # In a checkout the package lies one level up; in a built extension it is beside this file.
 _checkout = Path(__file__).resolve().parents[1]
@@ -25,7 +26,7 @@ def __getattr__(name: str) -> Any:
     return MotionTrackingLogic
 
 
-class MotionTracking(PanelModule):
+class MotionTracking(PanelModule, ScriptedLoadableModule):
     title = _("Motion Tracking")
     help_text = _(
         "From a 4DCT, compares ITV, mid-position and gating, or learns to track the tumour and "

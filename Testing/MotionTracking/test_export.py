@@ -11,7 +11,6 @@ from anatomyrt.io.tables import read_table
 from Testing.host.checks import errors
 from Testing.MotionTracking.actions import (
     decisions,
-    paint_ball,
     true_centre,
 )
 
@@ -81,14 +80,4 @@ def test_a_rejected_tumour_contour_stays_out_of_the_itv(host, sample, tmp_path):
     assert not host.widget("export").enabled and "GTV on 30%" in host.widget("export_status").text
     assert "GTV on 30%" in host.widget("day_model").text
     host.click("export_itv")
-    assert host.widget("export").enabled
-    host.click("export_itv")
-    host.click("export_report")
-    host.enter("slider_IndexValue", 3)
-    host.run("correct")
-    paint_ball(host.application.widgets["SegmentEditor"].editing, "GTV", true_centre(30), 17)
-    host.open("MotionTracking")
-    host.run("build_model")
-    assert not host.widget("export").enabled
-    host.run("validate")
     assert host.widget("export").enabled

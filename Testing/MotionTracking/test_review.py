@@ -69,9 +69,11 @@ def test_the_worst_spot_lies_between_the_outlines_on_show(host, sample):
         assert np.linalg.norm(points - row.worst_spot_mm, axis=1).min() < reach_mm
 
 
-def test_correcting_one_phase_rebuilds_only_what_changed(host, sample):
+def test_correcting_one_phase_rebuilds_only_what_changed(host, sample, tmp_path):
     build, nodes = sample.logic.modelling, len(slicer.util.getNodesByClass(models.MODEL))
+    sample.logic.reject("GTV", 30)
     host.click("accept_passing")
+    sample.logic.settings.export_folder, sample.logic.settings.export_report = tmp_path, False
     host.enter("slider_IndexValue", 3)
     host.run("correct")
     editing = host.application.widgets["SegmentEditor"].editing
@@ -94,7 +96,9 @@ def test_correcting_one_phase_rebuilds_only_what_changed(host, sample):
     assert len(build.result.summary.computed) < len(build.result.summary.reused) / 4
     assert host.rows("motion")[0]["Contours"] == "1 corrected, 9 drawn"
     assert np.linalg.norm(centre_lps(build.results.find("GTV")) - moved) < 1.5
+    assert "GTV on 30%" in host.widget("export_status").text  # Until a validation shows it anew.
     host.run("validate")
+    assert host.widget("export").enabled
     worst = host.rows("scores")[0]
     assert (worst["Structure"], worst["Phase"], worst["Check"]) == ("GTV", "30%", "FAIL")
     assert worst["Decision"].startswith("out of date")

@@ -122,7 +122,7 @@ def test_a_reference_and_xrays_are_entered_sent_on_and_exported(host, sample, cl
     assert host.widget("live_xray").text.startswith("ALARM")
     assert gate.GetText() == "CLOSED 16.400 X-ray disagrees"
     host.assert_fits()
-    assert not host.widget("recording_export").enabled and not host.widget("track_sample").enabled
+    assert not host.widget("recording_export").enabled and not host.widget("model_file").visible
     host.click("stop")
     assert gate.GetText().endswith("stopped") and gate.GetScene()
 

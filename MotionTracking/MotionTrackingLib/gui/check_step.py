@@ -26,9 +26,9 @@ class CheckStep(ContourStep[CheckStage]):
 
     def build(self, form: Form) -> None:
         self.add_contour_inputs(form)
-        tip = _("Optional: Varian RPM, a DICOM waveform, or a table of time_s and values.")
+        tip = _("A trace, if there is one: Varian RPM, a DICOM waveform, or a table.")
         files = [_("Traces") + " (*.vxp *.dcm *.csv)"]
-        form.path(MotionSettings.trace, _("Breathing trace"), tip, files)
+        form.path(MotionSettings.trace, _("Breathing"), tip, files)
         tip = _("Look for sorting artefacts, and judge the breathing.")
         self.add_actions(form, form.button("run", _("Check the scan"), tip, self.logic.check.job))
         self._verdict = form.note("verdict")

@@ -9,7 +9,7 @@ from anatomyrt.slicer_support.gui.widgets import Widget
 from anatomyrt.slicer_support.logic.jobs import Job
 from anatomyrt.slicer_support.scene import segmentations, sequences
 from MotionTrackingLib.gui.motion_step import CONTOUR_FILES, MotionStep, S
-from MotionTrackingLib.logic.settings import FILE, FOLDER, SCENE, TEXTS, MotionSettings
+from MotionTrackingLib.logic.settings import DATABASE, FILE, FOLDER, SCENE, TEXTS, MotionSettings
 
 
 class ContourStep(MotionStep[S]):
@@ -17,6 +17,10 @@ class ContourStep(MotionStep[S]):
         source = MotionSettings.contours_source
         tip = _("The tumour on one phase is enough. The skin and lungs are found automatically.")
         form.choice(source, _("Contours"), tip, texts=TEXTS)
+        tip = _("One structure set or segmentation.")
+        form.when(source, DATABASE).dicom(
+            MotionSettings.contours_dicom, tip, modalities=("RTSTRUCT", "SEG"), series=True
+        )
         tip = _("An RT Structure Set, a Slicer segmentation or a mask.")
         form.when(source, FILE).path(MotionSettings.contours_file, _("File"), tip, CONTOUR_FILES)
         tip = _("A folder of structure sets, segmentations or masks.")

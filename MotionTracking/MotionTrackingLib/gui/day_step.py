@@ -18,6 +18,7 @@ class DayStep(MotionStep[DayStage]):
 
     def build(self, form: Form) -> None:
         self._model = form.note("day_model")
+        self._inputs = form = form.group("day_inputs")
         tip = _("An exported or adapted model. Left empty, the one built in this scene is used.")
         form.path(MotionSettings.model_file, _("Model file"), tip, [_("Models") + " (*.model)"])
         tip = _("Only if the anatomy has changed: a folder with today's CT, cone-beam CT or 4DCT.")
@@ -33,12 +34,11 @@ class DayStep(MotionStep[DayStage]):
         )
 
     def blocker(self, button: str) -> str:
-        if self.logic.tracking.is_running:
-            return _("Stop tracking first.")
         return self.stage.missing_to_adapt() if button == "adapt" else ""
 
     def refresh(self) -> None:
         settings = self.logic.settings
+        self._inputs.widget.visible = not self.logic.tracking.is_running
         self._contours.widget.visible = bool(settings.day or settings.day_contours)
         self._model.show(*self._describe_model())
 

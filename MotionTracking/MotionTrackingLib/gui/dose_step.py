@@ -10,6 +10,7 @@ from anatomyrt.slicer_support.scene import volumes
 from MotionTrackingLib.gui.export_steps import ExportStep
 from MotionTrackingLib.logic.dose import DoseStage
 from MotionTrackingLib.logic.settings import (
+    DATABASE,
     DOSE,
     FILE,
     GATE,
@@ -32,6 +33,7 @@ class DoseStep(ExportStep[DoseStage]):
         self._session = form.group("of_session")
         tip = _("The folder that “Export a recording” wrote on the treatment day.")
         self._session.path(MotionSettings.session, _("Session"), tip)
+        self.add_folder(form)
         tip = _("Sum the dose over the motion. The motion model is built first, if there is none.")
         self.add_actions(form, tip, self.logic.accumulate_dose.job)
         self.buttons["export"].text = _("Accumulate")
@@ -49,6 +51,9 @@ class DoseStep(ExportStep[DoseStage]):
         form.choice(source, _("Dose from"), tip, texts=TEXTS)
         files = [_("Doses") + " (*.dcm *.nrrd *.nii *.nii.gz *.mha)"]
         form.when(source, FILE).path(MotionSettings.dose_file, _("File"), tip, files)
+        form.when(source, DATABASE).dicom(
+            MotionSettings.dose_dicom, tip, modalities=("RTDOSE",), series=True
+        )
         form.when(source, SCENE).node(MotionSettings.dose_node, _("Volume"), tip, [volumes.VOLUME])
 
     def _add_advanced(self, form: Form) -> None:

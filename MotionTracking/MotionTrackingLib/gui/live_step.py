@@ -64,6 +64,7 @@ class LiveStep(MotionStep[TrackingStage]):
         self._add_session_controls(self._running)
         # Below the buttons, which would otherwise move as these lines come and go.
         self._gate, self._position = form.note("gate"), form.note("live_position")
+        self._gate.widget.setFont(_large(self._gate.widget.font))
         self._xray, self._reference = form.note("live_xray"), form.note("live_reference")
         self._more = form.group("live_more")
         self._add_advanced(self._more.folded(_("Advanced"), key="advanced"))
@@ -282,6 +283,13 @@ class LiveStep(MotionStep[TrackingStage]):
             shift=np.linalg.norm(shift),
         )
         self._position.show(text + _duty_text(status.duty_cycle))
+
+
+def _large(font: Any) -> Any:
+    """For the gate, which is read from across the room."""
+    font.setPointSizeF(1.3 * font.pointSizeF())
+    font.setBold(True)
+    return font
 
 
 def _duty_text(duty_cycle: float | None) -> str:

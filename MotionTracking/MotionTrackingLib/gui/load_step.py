@@ -11,6 +11,7 @@ from anatomyrt.slicer_support.scene import sequences, volumes
 from MotionTrackingLib.gui.motion_step import MotionStep, describe_case
 from MotionTrackingLib.logic.scan import ScanStage
 from MotionTrackingLib.logic.settings import (
+    DATABASE,
     FOURDCT_FILE,
     FOURDCT_FOLDER,
     MANAGE,
@@ -54,11 +55,13 @@ class LoadStep(MotionStep[ScanStage]):
         form.choice(source, _("From"), _("Where the 4DCT is."), texts=TEXTS)
         tip = _("The folder as the scanner wrote it, or a folder of volumes named by phase.")
         form.when(source, FOURDCT_FOLDER).path(MotionSettings.fourdct_folder, _("Folder"), tip)
+        tip = _("The study with the 4DCT. Its structure sets come with it.")
+        form.when(source, DATABASE).dicom(MotionSettings.fourdct_dicom, tip, modalities=("CT",))
         tip, files = _("A sequence of volumes, one for each phase."), [_("Sequences") + " (*.nrrd)"]
         form.when(source, FOURDCT_FILE).path(MotionSettings.fourdct_file, _("File"), tip, files)
         tip = _("A sequence, or any one phase: volumes of its size in its study are taken with it.")
         classes = [sequences.SEQUENCE, volumes.VOLUME]
-        form.when(source, SCENE).node(MotionSettings.fourdct_node, _("4DCT"), tip, classes)
+        form.when(source, SCENE).node(MotionSettings.fourdct_node, _("Phases"), tip, classes)
 
     def refresh(self) -> None:
         tables, cells = self.stage.tables, []

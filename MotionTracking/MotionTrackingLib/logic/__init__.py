@@ -34,8 +34,8 @@ from anatomyrt.slicer_support.desktop import Node
 from anatomyrt.slicer_support.logic.jobs import Job, action
 from anatomyrt.slicer_support.logic.module import ModuleLogic, Task
 from anatomyrt.slicer_support.scene import sequences
+from anatomyrt.slicer_support.scene.dicom import DicomChoice
 from anatomyrt.workflows.motion.phantom import thorax_phantom
-from MotionTrackingLib.logic import anatomy_nodes
 from MotionTrackingLib.logic.check import CheckStage
 from MotionTrackingLib.logic.day import DayStage
 from MotionTrackingLib.logic.decision import DecisionStage
@@ -65,6 +65,8 @@ from MotionTrackingLib.logic.strategies import StrategyStage
 from MotionTrackingLib.logic.tracking import TrackingStage
 from MotionTrackingLib.logic.view import MotionView
 
+Source = str | Path | DicomChoice | Node
+"""A file or folder, what `scene.dicom.choice_of` finds in the DICOM database, or a node."""
 SAMPLE: dict[str, Any] = {"voxel_mm": [3, 3, 3], "seconds": 24, "rate_hz": 20, "frame_points": 3000}
 SAMPLE_TRACE = "truth/trajectory.csv"
 LAST_SAMPLE_FILE = "truth/tumour_by_phase.csv"
@@ -122,12 +124,13 @@ class MotionTrackingLogic(ModuleLogic):
 
     @action
     def load(
-        self, fourdct: str | Path | Node | None = None, phase_table: Mapping[str, Any] | None = None
+        self, fourdct: Source | None = None, phase_table: Mapping[str, Any] | None = None
     ) -> Job[LoadedFourDCT]:
         """Sort a 4DCT into its phases. Later results are discarded.
 
         Args:
-            fourdct: A folder, a sequence file, a sequence node, or the volume node of one phase.
+            fourdct: A folder, a sequence file, a study in the DICOM database, a sequence node, or
+                the volume node of one phase.
             phase_table: Corrected phases in percent, by the `series` of `scan.tables.rows`. None
                 leaves a series out, and a text such as "50!" confirms a phase that was questioned.
         """
@@ -159,10 +162,9 @@ class MotionTrackingLogic(ModuleLogic):
     def track_sample(self) -> Job[None]:
         """Make the same thorax; build and validate its model, ready to replay its recording."""
         yield from self._open_sample()
-        model = yield from self.modelling.build()
+        yield from self.modelling.build()
         yield from self.review.validate()
         self._show(TREAT, CONTOURS, self.modelling.target)
-        self.view.look_at(*anatomy_nodes.viewpoint(model))
 
     def _open_sample(self) -> Job[Path]:
         yield from self.scan.begin(check=False)
@@ -177,7 +179,7 @@ class MotionTrackingLogic(ModuleLogic):
     @action
     def check(
         self,
-        structures: str | Path | Node | None = None,
+        structures: Source | None = None,
         drawn_on: float | None = None,
         trace: str | Path | None = None,
     ) -> Job[ScanCheck]:
@@ -212,7 +214,6 @@ class MotionTrackingLogic(ModuleLogic):
         self.strategies.update()
         rows = self.strategies.require_rows()
         self._show(MANAGE, STRATEGY)
-        self.view.look_at(*self.strategies.viewpoint())
         return rows
 
     def choose(self, strategy: str, target: str = "") -> None:
@@ -255,7 +256,7 @@ class MotionTrackingLogic(ModuleLogic):
 
     @action
     def accumulate_dose(
-        self, dose: str | Path | Node | None = None, gate: Sequence[float] | None = None
+        self, dose: Source | None = None, gate: Sequence[float] | None = None
     ) -> Job[DoseResult]:
         """The dose that the moving structures get. The model is built first if need be.
 
@@ -267,7 +268,6 @@ class MotionTrackingLogic(ModuleLogic):
         self.strategies.update()  # The gate may be that of the chosen strategy.
         result = yield from self.dose.accumulate()
         self._show(MANAGE, DOSE, self.modelling.target)
-        self.view.look_at(*anatomy_nodes.viewpoint(read_model(self.dose.model_path)))
         return result
 
     def _show(self, task: str, mode: str, structure: str = "") -> None:
@@ -278,7 +278,7 @@ class MotionTrackingLogic(ModuleLogic):
 
     def _choose_contours(
         self,
-        structures: str | Path | Node | None,
+        structures: Source | None,
         drawn_on: float | None,
         targets: str | Sequence[str] | None,
     ) -> None:
@@ -293,7 +293,7 @@ class MotionTrackingLogic(ModuleLogic):
     @action
     def build(
         self,
-        structures: str | Path | Node | None = None,
+        structures: Source | None = None,
         drawn_on: float | None = None,
         targets: str | Sequence[str] | None = None,
     ) -> Job[BuildResult]:
@@ -305,9 +305,8 @@ class MotionTrackingLogic(ModuleLogic):
             targets: The structures that get an ITV. The gate follows the first.
         """
         self._choose_contours(structures, drawn_on, targets)
-        model = yield from self.modelling.build()
+        yield from self.modelling.build()
         self._show(BUILD, CONTOURS, self.modelling.target)
-        self.view.look_at(*anatomy_nodes.viewpoint(model))
         return self.modelling.current.summary
 
     def model(self) -> MotionModel | None:

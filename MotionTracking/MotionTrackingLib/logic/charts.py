@@ -95,7 +95,7 @@ def errors(results: ResultNodes, result: ValidationResult, chosen: str, variants
         title = _("{name}: the three model variants").format(name=chosen)
         curves = {name: (distinct(i), values) for i, (name, values) in enumerate(methods.items())}
     else:
-        title = _("Error by phase")
+        title = _("Tracking error, and {name}'s with no motion").format(name=chosen)
         curves = {
             name: (distinct(index), scored[name][DEFAULT_VARIANT])
             for index, name in enumerate(result.structures)
@@ -106,8 +106,9 @@ def errors(results: ResultNodes, result: ValidationResult, chosen: str, variants
         for name, (colour, values) in curves.items()
     ]
     if still:
-        name = _("{name} with\nno motion").format(name=chosen)
-        series.append(PlotSeries(name, result.phases, np.array(still, float), GREY, "Dash"))
+        series.append(
+            PlotSeries(_("No motion"), result.phases, np.array(still, float), GREY, "Dash")
+        )
     height = _("Centre error (mm)")
     return chart(results, "Error by phase", PHASE, height, series, title, y_range=(0, None))
 

@@ -58,6 +58,7 @@ class DecisionStage(ExportStage[MotionExport]):
             show_name=settings.show_name,
             report=settings.export_report,
         )
+        yield from self._compared.scan.add_new_images(self, folder)
         ptvs = [
             f"{r.ptv}: {r.ptv_cc:.1f} cc." for r in made.strategies if r.strategy == made.chosen
         ]

@@ -11,20 +11,24 @@ from anatomyrt.dose.dvh.metrics import Metric
 from anatomyrt.errors import Hint, InputError
 from anatomyrt.geometry.grid import Volume
 from anatomyrt.io.images import write_volume
-from anatomyrt.io.storage.raw import read_raw
+from anatomyrt.io.storage.raw import read_raw, write_raw
 from anatomyrt.motion.cycle import is_window
 from anatomyrt.motion.management.accumulation import DoseResult
 from anatomyrt.slicer_support import desktop, fingerprints
 from anatomyrt.slicer_support.desktop import Node
+from anatomyrt.slicer_support.logic import sources
 from anatomyrt.slicer_support.logic.export import Exported, ExportStage
 from anatomyrt.slicer_support.logic.jobs import Job, scratch_folder
 from anatomyrt.slicer_support.logic.settings import required, typed_names, typed_numbers
-from anatomyrt.slicer_support.scene import colours, views, volumes
+from anatomyrt.slicer_support.scene import colours, dicom, views, volumes
+from anatomyrt.slicer_support.scene.dicom import DicomChoice
 from anatomyrt.workflows.motion.dose import accumulate_dose
-from anatomyrt.workflows.motion.viewing import open_dose
+from anatomyrt.workflows.motion.viewing import is_original_dose, open_dose
 from MotionTrackingLib.logic.model import ModelStage
 from MotionTrackingLib.logic.review import ReviewStage
+from MotionTrackingLib.logic.scan import of_source
 from MotionTrackingLib.logic.settings import (
+    DATABASE,
     FILE,
     GATE,
     GATED_SESSION,
@@ -64,8 +68,7 @@ class DoseStage(ExportStage[MovingDose]):
         return [MID_POSITION, *(f"{percent:g}%" for percent in self._model.scan.percents)]
 
     def inputs(self) -> Any:
-        settings, source = self._settings, self._source()
-        dose = (fingerprints.of_path if isinstance(source, Path) else fingerprints.of_node)(source)
+        settings, dose = self._settings, of_source(self._source())
         over: Any = None
         if self.of_session:
             over = fingerprints.of_path(settings.session)
@@ -86,10 +89,14 @@ class DoseStage(ExportStage[MovingDose]):
             )
         return self._model.missing() or self._review.missing_for_itv()
 
-    def choose(self, dose: str | Path | Node | None, gate: Sequence[float] | None) -> None:
+    def choose(
+        self, dose: str | Path | DicomChoice | Node | None, gate: Sequence[float] | None
+    ) -> None:
         settings = self._settings
         if isinstance(dose, str | Path):
             settings.dose_source, settings.dose_file = FILE, dose
+        elif isinstance(dose, DicomChoice):
+            settings.dose_source, settings.dose_dicom = DATABASE, dose
         elif dose is not None:
             settings.dose_source, settings.dose_node = SCENE, dose
         if gate is not None:
@@ -97,15 +104,13 @@ class DoseStage(ExportStage[MovingDose]):
 
     def accumulate(self) -> Job[DoseResult]:
         yield from self.begin()
-        settings, source, fingerprint = self._settings, self._source(), self.digest()
+        settings, fingerprint = self._settings, self.digest()
         folder = self.new_folder("Dose with motion", self._model.scan.current.case_id)
         asked = self._arguments()
         if settings.export_report:
             desktop.ensure_report_libraries()
         with scratch_folder() as raw:
-            if not isinstance(source, Path):
-                planned = volumes.volume_of(required(source, _("The dose")))
-                write_volume(source := raw / "dose.nrrd", planned)
+            source = yield from self._dose_path(raw)
             yield from self.call(open_dose, source, asked["relative_gy"], raw / "dose.npz")
             if not (self._model.done and self.model_path.exists()):
                 yield from self._model.build()
@@ -144,9 +149,24 @@ class DoseStage(ExportStage[MovingDose]):
             "report": settings.export_report,
         }
 
-    def _source(self) -> Path | Node | None:
+    def _source(self) -> Path | DicomChoice | Node | None:
         settings = self._settings
-        return settings.dose_node if settings.dose_source == SCENE else settings.dose_file
+        chosen = {DATABASE: settings.dose_dicom, SCENE: settings.dose_node}
+        return chosen.get(settings.dose_source, settings.dose_file)
+
+    def _dose_path(self, scratch: Path) -> Job[Path]:
+        source = required(self._source(), _("The dose"))
+        if isinstance(source, Path):
+            return source
+        if isinstance(source, DicomChoice):
+            return (yield from sources.from_database(self, source))
+        shown, files = volumes.volume_of(source), dicom.files_behind(source)
+        if len(files) == 1:
+            write_raw(scratch / "shown.npz", shown)
+            if (yield from self.call(is_original_dose, scratch / "shown.npz", files[0])):
+                return files[0]
+        write_volume(scratch / "dose.nrrd", shown)
+        return scratch / "dose.nrrd"
 
     def _chosen_window(self) -> list[float] | None:
         rows = self._compared.chosen if self._compared.done else []

@@ -80,6 +80,8 @@ class MotionExportStage(ExportStage[MotionExport]):
                 )
                 contours = read_case(made.rtstruct, ct=False).structures
                 lines = [f"{each.itv}: {each.itv_cc:.1f} cc." for each in made.structures.values()]
+                lines.append(_("The ITV is orange, and the mid-position contour blue."))
+                yield from self._model.scan.add_new_images(self, staged / "ITV")
             if with_report:
                 patient, table = "", self._model.scan.current.phase_table
                 if show_name or not case_id:

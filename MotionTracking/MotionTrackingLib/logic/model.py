@@ -8,12 +8,11 @@ from slicer.i18n import tr as _
 
 from anatomyrt.io.images import read_structures
 from anatomyrt.io.model_file import read_model
-from anatomyrt.motion.model import MotionModel
 from anatomyrt.motion.results import BuildResult, StructureMotion
 from anatomyrt.slicer_support import fingerprints
 from anatomyrt.slicer_support.desktop import Node
 from anatomyrt.slicer_support.logic.jobs import Job
-from anatomyrt.slicer_support.logic.settings import typed_names
+from anatomyrt.slicer_support.logic.settings import Stored, typed_names
 from anatomyrt.workflows.motion.build import build
 from anatomyrt.workflows.motion.contours import export_contours
 from anatomyrt.workflows.motion.options import FourDCTOptions
@@ -36,6 +35,8 @@ class BuiltModel:
 
 class ModelStage(PhasedStage[BuiltModel]):
     key, title, result_type = "build", _("Contour and build the model"), BuiltModel
+    viewpoint = Stored[list[Any]](list[Any], "build.viewpoint")
+    """For `look_at`."""
 
     def __init__(self, scan: ScanStage) -> None:
         super().__init__(scan, scan)
@@ -86,7 +87,7 @@ class ModelStage(PhasedStage[BuiltModel]):
     def missing(self) -> str:
         return self.contours.missing()
 
-    def build(self) -> Job[MotionModel]:
+    def build(self) -> Job[None]:
         yield from self.begin()
         fingerprint, output = self.digest(), self.output_folder / "motion.model"
         fourdct, structures, options = yield from self.arguments(self.output_folder)
@@ -96,12 +97,12 @@ class ModelStage(PhasedStage[BuiltModel]):
         self.finish(BuiltModel(summary, fourdct, structures, options), fingerprint)
         model = read_model(output)
         self.clear_nodes()
+        self.viewpoint = [*anatomy_nodes.viewpoint(model)]
         anatomy_nodes.add_anatomy(self.results, self.scan.browser, model, self.structures)
         if reused := len(summary.reused):
             total = reused + len(summary.computed)
             text = _("Reused {count} of {total} intermediate results.")
             self.message = text.format(count=reused, total=total)
-        return model
 
     def contours_to_edit(self, percent: float) -> Job[Node]:
         yield from self.begin()

@@ -5,22 +5,29 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import slicer
-
 from slicer.i18n import tr as _
 
 from anatomyrt.errors import InputError
 from anatomyrt.io.file_table import FileRow
 from anatomyrt.io.fourdct.table import PhaseSummary
-from anatomyrt.io.storage.raw import read_raw, write_raw
+from anatomyrt.io.storage.raw import read_raw
 from anatomyrt.slicer_support import fingerprints
 from anatomyrt.slicer_support.desktop import Node
+from anatomyrt.slicer_support.logic import sources
 from anatomyrt.slicer_support.logic.jobs import Job, scratch_folder
 from anatomyrt.slicer_support.logic.settings import Stored, required
 from anatomyrt.slicer_support.logic.stage import Stage
 from anatomyrt.slicer_support.scene import sequences, volumes
-from anatomyrt.workflows.motion.viewing import FourDCTSummary, open_fourdct, store_volumes
+from anatomyrt.slicer_support.scene.dicom import DicomChoice
+from anatomyrt.workflows.motion.viewing import FourDCTSummary, open_fourdct
 from MotionTrackingLib.logic import scene_fourdct
-from MotionTrackingLib.logic.settings import FOURDCT_FILE, FOURDCT_FOLDER, SCENE, MotionSettings
+from MotionTrackingLib.logic.settings import (
+    DATABASE,
+    FOURDCT_FILE,
+    FOURDCT_FOLDER,
+    SCENE,
+    MotionSettings,
+)
 
 R = TypeVar("R")
 BROWSER, CT = "Breathing cycle", "CT"
@@ -43,6 +50,13 @@ class SourceTables:
     corrections: dict[str, str]
 
 
+def of_source(source: Path | DicomChoice | Node | None) -> str:
+    """The fingerprint of an input that may come from a file, the DICOM database or the scene."""
+    if isinstance(source, DicomChoice):
+        return fingerprints.of_dicom(source)
+    return (fingerprints.of_path if isinstance(source, Path) else fingerprints.of_node)(source)
+
+
 def _upgrade_tables(stored: Any) -> Any:
     """In release 0.1.0 no phase could be confirmed."""
     return stored | {"rows": [{"confirmed": False} | row for row in stored["rows"]]}
@@ -57,8 +71,10 @@ class ScanStage(Stage[LoadedFourDCT]):
         self.settings = settings
 
     @property
-    def source(self) -> Path | Node | None:
+    def source(self) -> Path | DicomChoice | Node | None:
         settings = self.settings
+        if settings.fourdct_source == DATABASE:
+            return settings.fourdct_dicom
         paths = {FOURDCT_FOLDER: settings.fourdct_folder, FOURDCT_FILE: settings.fourdct_file}
         return paths.get(settings.fourdct_source, settings.fourdct_node)
 
@@ -103,9 +119,11 @@ class ScanStage(Stage[LoadedFourDCT]):
     def missing(self) -> str:
         return "" if self.source else _("Choose a 4DCT, or press Load sample to try the module.")
 
-    def choose(self, fourdct: str | Path | Node) -> None:
+    def choose(self, fourdct: str | Path | DicomChoice | Node) -> None:
         settings = self.settings
-        if not isinstance(fourdct, str | Path):
+        if isinstance(fourdct, DicomChoice):
+            settings.fourdct_source, settings.fourdct_dicom = DATABASE, fourdct
+        elif not isinstance(fourdct, str | Path):
             settings.fourdct_source, settings.fourdct_node = SCENE, fourdct
         elif Path(fourdct).is_file():
             settings.fourdct_source, settings.fourdct_file = FOURDCT_FILE, fourdct
@@ -116,14 +134,20 @@ class ScanStage(Stage[LoadedFourDCT]):
         """By series: a percentage, with ! to confirm it, or nothing to leave the series out."""
         self._tables = replace(self.tables, corrections=corrections)
 
+    def add_new_images(self, stage: Stage[Any], export: Path) -> Job[None]:
+        """A 4DCT that was changed in the scene is new to the planning system."""
+        yield from sources.export_new_images(stage, self.current.fourdct, export)
+
     def load(self) -> Job[LoadedFourDCT]:
         yield from self.begin()
         # Noted now, as the inputs may change while the job runs.
         tables, fingerprint, output = self.tables, self.digest(), self.output_folder
         source = required(self.source, _("The 4DCT"))
+        if isinstance(source, DicomChoice):
+            source = yield from sources.from_database(self, source)
+        elif not isinstance(source, Path):
+            source = yield from self._copy_from_scene(source)
         with scratch_folder() as raw:
-            if not isinstance(source, Path):
-                source = yield from self._copy_from_scene(source, raw / "scene")
             opened = yield from self.call(open_fourdct, source, tables.corrections, output, raw)
             self._tables = replace(tables, rows=opened.rows, files=opened.files)
             if opened.problem:
@@ -140,19 +164,15 @@ class ScanStage(Stage[LoadedFourDCT]):
         self._add_nodes(frames)
         return self.current
 
-    def _copy_from_scene(self, node: Node, raw: Path) -> Job[Path]:
+    def _copy_from_scene(self, node: Node) -> Job[Path]:
         if node in self.results.nodes():
             raise InputError(
                 _("That is this module's own copy: choose the 4DCT that it came from.")
             )
-        copy = self.work_folder / "scene" / self._source_fingerprint()
-        named = scene_fourdct.named_volumes(scene_fourdct.members(node, self.results))
-        raw.mkdir()
-        for count, (name, volume) in enumerate(named.items()):
-            yield from self.pause(count / len(named), _("Reading the scene"))
-            write_raw(raw / f"{name}.npz", volume)
-        yield from self.call(store_volumes, raw, copy)
-        return copy
+        nodes = scene_fourdct.members(node, self.results)
+        named = scene_fourdct.named_volumes(nodes)
+        proxies = filter(None, map(scene_fourdct.placement, nodes))  # One may lie under a study.
+        return (yield from sources.volumes_from_scene(self, named, [*nodes, *proxies]))
 
     def _drop_later_work(self, images: list[str]) -> None:
         """Another 4DCT's contours or model must never lie over this one."""
@@ -174,8 +194,8 @@ class ScanStage(Stage[LoadedFourDCT]):
 
     def _source_fingerprint(self) -> str:
         source = self.source
-        if source is None or isinstance(source, Path):
-            return fingerprints.of_path(source)
+        if source is None or isinstance(source, Path | DicomChoice):
+            return of_source(source)
         parts = [
             [
                 node.GetName(),

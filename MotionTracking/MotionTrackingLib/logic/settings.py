@@ -8,6 +8,7 @@ from anatomyrt.motion.management.strategies import STRATEGIES
 from anatomyrt.motion.validation.tolerances import DEFAULT_TOLERANCES
 from anatomyrt.slicer_support.logic.settings import (
     Choice,
+    DicomSetting,
     NodeSetting,
     PathSetting,
     Setting,
@@ -18,6 +19,7 @@ from anatomyrt.workflows.motion.options import FourDCTOptions
 # Scenes store these texts.
 FOURDCT_FOLDER, FOURDCT_FILE = "Folder (DICOM or volumes)", "Sequence file"
 WITH_4DCT, FILE, FOLDER, SCENE = "With the 4DCT, or none", "File", "Folder", "Scene"
+DATABASE = "DICOM database"
 AS_STATED, BY_NAME = "As the files or names say", "As each name says"
 AS_SCANNED = "From the images"
 RECORDING, CAMERA_NODE = "Recorded frames", "Model node (a camera)"
@@ -33,6 +35,7 @@ SESSION, GATED_SESSION = "A tracked session", "A tracked session, while its gate
 TEXTS = {
     FOURDCT_FOLDER: _("Folder (DICOM or volumes)"),
     FOURDCT_FILE: _("Sequence file"),
+    DATABASE: _("DICOM database"),
     WITH_4DCT: _("With the 4DCT, or none"),
     FILE: _("File"),
     FOLDER: _("Folder"),
@@ -68,14 +71,16 @@ class MotionSettings(Settings):
     mode = Setting(CT_ONLY)
     structure = Setting("")
 
-    fourdct_source = Choice(FOURDCT_FOLDER, FOURDCT_FILE, SCENE)
+    fourdct_source = Choice(FOURDCT_FOLDER, DATABASE, FOURDCT_FILE, SCENE)
     fourdct_folder = PathSetting()
     fourdct_file = PathSetting()
+    fourdct_dicom = DicomSetting()
     fourdct_node = NodeSetting()
 
-    contours_source = Choice(WITH_4DCT, FILE, FOLDER, SCENE)
+    contours_source = Choice(WITH_4DCT, DATABASE, FILE, FOLDER, SCENE)
     contours_file = PathSetting()
     contours_folder = PathSetting()
+    contours_dicom = DicomSetting()
     contours_node = NodeSetting()
     contours_phase = Setting(AS_STATED)
     same_patient = Setting(False)
@@ -103,8 +108,9 @@ class MotionSettings(Settings):
     reason = Setting("")
     contours_on = Choice(*IMAGE_KINDS)
 
-    dose_source = Choice(FILE, SCENE)
+    dose_source = Choice(FILE, DATABASE, SCENE)
     dose_file = PathSetting()
+    dose_dicom = DicomSetting()
     dose_node = NodeSetting()
     dose_over = Choice(BREATH, GATE, SESSION, GATED_SESSION)
     dose_gate = Setting("")
@@ -141,6 +147,7 @@ class MotionSettings(Settings):
 
     OF_PATIENT = (
         contours_source,
+        contours_dicom,
         contours_phase,
         same_patient,
         insist_on_phase,
@@ -156,7 +163,7 @@ class MotionSettings(Settings):
         day,
         day_contours,
         *(trace, scanned_s, inhale, phase_gate, igtvs, strategy, plan_on, reason),
-        *(dose_source, dose_file, dose_node, dose_over, dose_gate, session),
+        *(dose_source, dose_file, dose_dicom, dose_node, dose_over, dose_gate, session),
         *(static_on, prescription_gy, relative_gy),
     )
     """These belong to one patient's 4DCT, and are cleared when another is loaded."""

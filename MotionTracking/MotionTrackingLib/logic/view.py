@@ -1,5 +1,8 @@
 """What the slices, the 3D view and the plot show in each mode."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 from slicer.i18n import tr as _
 
@@ -9,8 +12,10 @@ from anatomyrt.motion.management.results import ItvComparison, Strategy
 from anatomyrt.motion.model import SKIN, MotionModel
 from anatomyrt.motion.results import Artefact
 from anatomyrt.motion.validation.results import JudgedContour
+from anatomyrt.results import to_json
 from anatomyrt.slicer_support.desktop import Node
 from anatomyrt.slicer_support.logic.settings import required
+from anatomyrt.slicer_support.logic.view import CAMERA as CAMERA_VIEWPOINT
 from anatomyrt.slicer_support.logic.view import View
 from anatomyrt.slicer_support.scene import sequences, views, volumes
 from MotionTrackingLib.layout import LAYOUT
@@ -40,8 +45,10 @@ from MotionTrackingLib.logic.settings import (
 from MotionTrackingLib.logic.strategies import StrategyStage
 from MotionTrackingLib.logic.tracking import CAMERA, MODEL_CT, TrackingStage
 
+OF_MODEL = CONTOURS, LOOP, TRACKING, DOSE
 # The width of the slice views, chosen by eye: round a structure, a worst spot and a moving target.
 MIN_FIELD_MM, SPOT_FIELD_MM, LIVE_FIELD_MM = 150, 130, 220
+THORAX_FIELD_MM = 300
 
 
 class MotionView(View):
@@ -89,12 +96,18 @@ class MotionView(View):
         if not self._scan.result:
             return None
         low, high = np.array(self._scan.result.bounds_mm)
-        return (low + high) / 2, (high - low).max()
+        return (low + high) / 2, max(high[2] - low[2], THORAX_FIELD_MM)
 
     def show(self, mode: str = "", structure: str = "") -> None:
-        self._settings.structure = self._known(structure or self._settings.structure)
-        self._settings.mode = mode or self._settings.mode
+        """The 3D view turns to the target or to the whole thorax, whichever the mode is about."""
+        settings = self._settings
+        settings.structure = self._known(structure or settings.structure)
+        settings.mode = mode = mode or settings.mode
         self.redraw()
+        if mode == STRATEGY and self._strategies.shown_motion:
+            self._turn_to(self._strategies.viewpoint())
+        elif mode in OF_MODEL and self._model.viewpoint:
+            self._turn_to(self._model.viewpoint)
 
     def centre(self, mode: str = "", structure: str = "") -> None:
         """Like `show`, with the slices on the structure or, with none, on the whole CT."""
@@ -163,10 +176,16 @@ class MotionView(View):
         self._model.corrections.hide(but=edited)
         self._draw_model(mode)
         self._draw_review(mode)
-        set_visible(self._export.results, [ITV], mode == CONTOURS and self._export.is_of_this_model)
+        is_itv_shown = (self._settings.task, mode) == (BUILD, CONTOURS)
+        set_visible(self._export.results, [ITV], is_itv_shown and self._export.is_of_this_model)
         self._draw_live(mode)
         self._draw_management(mode)
         views.show_chart(self._chart(mode, structure))
+
+    def _turn_to(self, viewpoint: Sequence[Any]) -> None:
+        """Once: after that, the camera is the user's."""
+        if self.state[CAMERA_VIEWPOINT] != to_json([*viewpoint]):
+            self.look_at(*viewpoint)
 
     def _known(self, structure: str) -> str:
         names = self._model.motion
@@ -189,7 +208,7 @@ class MotionView(View):
         return self._live.results.find(charts.SIGNAL) if mode == LIVE else None
 
     def _draw_model(self, mode: str) -> None:
-        model, shown = self._model, mode in (CONTOURS, LOOP, TRACKING, DOSE)
+        model, shown = self._model, mode in OF_MODEL
         # The 3D view has room for one colour bar, and tracking errors have their own.
         set_visible(model.results, [SKIN], mode in (CONTOURS, LOOP))
         for node in set_visible(model.results, model.structures, shown):
