@@ -95,6 +95,7 @@ def test_a_patient_picked_in_the_database_is_hers_in_every_export(host, panel, p
     own = write_dose(tmp_path / "dose", read_fourdct(patient).phases[0].origin)
     (uid,) = of_kind(host.import_dicom(own), "RTDOSE")
     assert "model's frame of reference" in logic.accumulate_dose(dicom.choice_of(uid)).dose
+    assert logic.strategies.done and "has changed" in host.widget("check_new_series").text
     host.reveal("dose_metrics_table")
     host.assert_fits()
     (uid,) = of_kind(host.import_dicom(write_dose(tmp_path / "other")), "RTDOSE")
@@ -102,6 +103,8 @@ def test_a_patient_picked_in_the_database_is_hers_in_every_export(host, panel, p
         logic.accumulate_dose(node := host.load_dicom(uid))
     node.SetOrigin(np.add(node.GetOrigin(), 1))  # As registering it would.
     assert "taken to be in the model's" in logic.accumulate_dose().dose
+    host.close_database()
+    assert logic.modelling.done and not host.widget("check_new_series").text
 
 
 def test_nodes_keep_their_patient_and_their_contours_their_phase(host, panel, patient, tmp_path):

@@ -210,9 +210,10 @@ def test_side_survives_dicom_scene_report_and_export(
     assert x == pytest.approx(75 * side, abs=3)
     assert centre_lps(panel.logic.modelling.results.find("Lung_L"))[0] > 30
     views.centre_slices((0, 0, z), 300)
-    picture = host.view("Red")[:-100]  # Without the orientation marker, which is red too.
+    height = len(picture := host.view("Red"))
+    picture = picture[:, 100:-100]  # Without the orientation marker, which is red too.
     row, column = pixels_of(picture, RED).mean(axis=0)
-    assert column / picture.shape[1] == pytest.approx(0.5 + side / 4, abs=0.03)
+    assert (column - picture.shape[1] / 2) / height == pytest.approx(side / 4, abs=0.03)
     assert picture[round(row), round(column)].min() > 150  # The CT's tumour is inside it.
     host.enter("export_folder", tmp_path / "out")
     host.run("validate")

@@ -56,6 +56,15 @@ def _build(host, output):
     host.click_row("scores", 0)
     assert len(pixels_of(host.view("Green"), YELLOW)) > 100
     yield "review"
+    review = host.open("MotionTracking").logic.review
+    host.click_row("scores", 10)
+    lung = review.rows[10]
+    outlines = (
+        review.results.find(f"{lung.structure} {kind}") for kind in ("tracked", "reference")
+    )
+    points = np.vstack([models.points_of(node.GetMesh(), np.eye(4)) for node in outlines])
+    assert np.linalg.norm(points - lung.worst_spot_mm, axis=1).min() < 5  # A voxel.
+    yield "worst lung"
     host.click("accept_passing")
     host.enter("export_folder", output)
     host.run("export")

@@ -4,17 +4,18 @@ from typing import ClassVar
 
 from slicer.i18n import tr as _
 
-from anatomyrt.motion.management.results import ScanCheck
+from anatomyrt.motion.management.results import MotionFindings, ScanCheck
 from anatomyrt.motion.results import Artefact, split_notes
 from anatomyrt.motion.validation.results import PASSED
 from anatomyrt.slicer_support.gui.form import Form
 from anatomyrt.slicer_support.gui.table import VERDICT_TINTS
 from MotionTrackingLib.gui.contour_step import ContourStep
-from MotionTrackingLib.gui.motion_step import VERDICTS
+from MotionTrackingLib.gui.motion_step import VERDICTS, by_axis
 from MotionTrackingLib.logic.check import CheckStage
 from MotionTrackingLib.logic.settings import TEXTS, MotionSettings
 
 COLUMNS = (_("Phase"), _("Slice"), _("z (mm)"), _("Strength"), _("At the level of"))
+DOMES = {"left": _("{mm:.0f} mm left"), "right": _("{mm:.0f} mm right")}
 
 
 class CheckStep(ContourStep[CheckStage]):
@@ -36,7 +37,7 @@ class CheckStep(ContourStep[CheckStage]):
         self._table = form.table("artefacts", COLUMNS, tip, max_rows=3)
         self._table.on_select(self._go_to)
         self._table.widget.connect("cellClicked(int,int)", lambda row, column: self._go_to(row))
-        self._notes = form.note("notes")
+        self._motion, self._notes = form.note("motion"), form.note("notes")
         self._add_advanced(form.folded(_("Advanced"), key="advanced"))
 
     def _add_advanced(self, form: Form) -> None:
@@ -64,6 +65,8 @@ class CheckStep(ContourStep[CheckStage]):
         result, loaded = self.stage.result, self.logic.scan.result
         artefacts = result.artefacts if result else []
         self._table.show([*map(_cells, artefacts)], ["bad" if a.targets else "" for a in artefacts])
+        compared = self.logic.strategies
+        self._motion.show(_describe_motion(compared.current.findings) if compared.done else "")
         if not result or not loaded:
             self._verdict.show("")
             self._notes.show("")
@@ -102,3 +105,16 @@ def _verdicts(result: ScanCheck) -> list[str]:
 def _cells(artefact: Artefact) -> list[str]:
     place = f"{artefact.phase:g}%", str(artefact.slice), f"{artefact.z_mm:z.1f}"
     return [*place, f"{artefact.strength:.1f}", ", ".join(artefact.targets)]
+
+
+def _describe_motion(findings: MotionFindings) -> str:
+    lines = [
+        _("{name} moves {distances}.").format(name=name, distances=by_axis(motion.excursion_mm))
+        for name, motion in findings.structures.items()
+    ]
+    domes = [
+        DOMES[side].format(mm=mm) for side, mm in findings.diaphragm_mm.items() if mm is not None
+    ]
+    if domes:
+        lines.append(_("The diaphragm moves {distances}.").format(distances=", ".join(domes)))
+    return " ".join([*lines, _("End-exhale is at {phase:g}%.").format(phase=findings.end_exhale)])

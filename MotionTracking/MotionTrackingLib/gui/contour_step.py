@@ -9,7 +9,15 @@ from anatomyrt.slicer_support.gui.widgets import Widget
 from anatomyrt.slicer_support.logic.jobs import Job
 from anatomyrt.slicer_support.scene import segmentations, sequences
 from MotionTrackingLib.gui.motion_step import CONTOUR_FILES, MotionStep, S
-from MotionTrackingLib.logic.settings import DATABASE, FILE, FOLDER, SCENE, TEXTS, MotionSettings
+from MotionTrackingLib.logic.settings import (
+    DATABASE,
+    FILE,
+    FOLDER,
+    SCENE,
+    TEXTS,
+    WITH_4DCT,
+    MotionSettings,
+)
 
 
 class ContourStep(MotionStep[S]):
@@ -43,7 +51,7 @@ class ContourStep(MotionStep[S]):
             form.button("correct", _("Edit this phase"), edit, self._correct),
             form.button("uncorrect", _("Undo its edits"), undo, self._uncorrect),
         )
-        self._corrected = form.note("corrected")
+        self._corrected, self._new_series = form.note("corrected"), form.note("new_series")
 
     def add_answers(self, form: Form) -> None:
         text = _("Same patient, though the contours' id differs")
@@ -61,6 +69,12 @@ class ContourStep(MotionStep[S]):
         return self.logic.modelling.missing() if button == "correct" else self.stage.missing()
 
     def refresh(self) -> None:
+        is_own = self.logic.settings.contours_source == WITH_4DCT
+        text = _(
+            "The DICOM database has changed for this patient. To use a newer structure set, "
+            "choose it under Contours."
+        )
+        self._new_series.show(text if is_own and self.logic.scan.has_new_series else "", "warn")
         changed = "; ".join(
             _("{names} on {phase:g}%").format(names=", ".join(names), phase=percent)
             for percent, names in self._changed().items()

@@ -42,7 +42,7 @@ class LoadStep(MotionStep[ScanStage]):
             "Double-click a phase to correct it, empty it to leave that image out, or add ! to "
             "confirm one that was questioned. Then Load."
         )
-        self._phases = form.table("phases", COLUMNS, tip, max_rows=5)
+        self._phases = form.table("phases", COLUMNS, tip, max_rows=6)
         self._phases.on_edit([PHASE_COLUMN], self._correct)
         self._notes = form.note("load_notes")
         form = form.folded(_("Files"), key="files")
@@ -61,7 +61,7 @@ class LoadStep(MotionStep[ScanStage]):
         form.when(source, FOURDCT_FILE).path(MotionSettings.fourdct_file, _("File"), tip, files)
         tip = _("A sequence, or any one phase: volumes of its size in its study are taken with it.")
         classes = [sequences.SEQUENCE, volumes.VOLUME]
-        form.when(source, SCENE).node(MotionSettings.fourdct_node, _("Phases"), tip, classes)
+        form.when(source, SCENE).node(MotionSettings.fourdct_node, _("4DCT"), tip, classes)
 
     def refresh(self) -> None:
         tables, cells = self.stage.tables, []

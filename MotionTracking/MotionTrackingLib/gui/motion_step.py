@@ -42,3 +42,7 @@ def describe_case(case_id: str, synthetic: bool) -> str:
     """Release 0.1.0 gave no case an id."""
     text = _("Case {id} (a synthetic phantom).") if synthetic else _("Case {id}.")
     return text.format(id=case_id) if case_id else ""
+
+
+def by_axis(values: dict[str, float]) -> str:
+    return ", ".join(f"{value:.1f} {axis}" for axis, value in values.items()) + " mm"

@@ -3,12 +3,12 @@
 import qt
 from slicer.i18n import tr as _
 
-from anatomyrt.motion.management.results import ItvComparison, MotionFindings, Strategy
+from anatomyrt.motion.management.results import ItvComparison, Strategy
 from anatomyrt.motion.management.strategies import AMPLITUDE_GATING, PHASE_GATING
 from anatomyrt.motion.results import split_notes
 from anatomyrt.motion.validation.results import FAILED
 from anatomyrt.slicer_support.gui.form import Form
-from MotionTrackingLib.gui.motion_step import MotionStep
+from MotionTrackingLib.gui.motion_step import MotionStep, by_axis
 from MotionTrackingLib.logic.settings import MotionSettings
 from MotionTrackingLib.logic.strategies import StrategyStage
 
@@ -20,7 +20,6 @@ COLUMNS = (
     _("Duty\ncycle"),
 )
 DRAWN_COLUMNS = (_("Drawn"), _("Volume (cc)"), _("Our ITV (cc)"), _("Misses (cc)"), _("By (mm)"))
-DOMES = {"left": _("{mm:.0f} mm left"), "right": _("{mm:.0f} mm right")}
 TYPING_MS = 200
 """The pause in typing after which the table follows."""
 
@@ -52,7 +51,7 @@ class StrategyStep(MotionStep[StrategyStage]):
             "cellClicked(int,int)", lambda row, column: self._go_to_missed(row)
         )
         self._add_settings(form)
-        self._motion, self._notes = form.note("motion"), form.note("notes")
+        self._notes = form.note("notes")
         self._add_advanced(form.folded(_("Advanced"), key="advanced"))
 
     def _add_settings(self, form: Form) -> None:
@@ -100,7 +99,6 @@ class StrategyStep(MotionStep[StrategyStage]):
         else:
             self._chosen.show(_describe(shown) if shown else "")
         self._drawn.show([_drawn_cells(each) for each in findings.comparisons] if findings else [])
-        self._motion.show(_describe_motion(findings) if findings else "")
         first, rest = split_notes(findings.notes if findings else [])
         said = list(loaded.notes) if (loaded := self.logic.scan.result) else []
         if findings and findings.check.verdict != FAILED:  # Or the check's fold would hide why.
@@ -137,26 +135,9 @@ def _drawn_cells(each: ItvComparison) -> list[str]:
     return [_("{name} (green)").format(name=each.name), *(f"{value:.1f}" for value in numbers)]
 
 
-def _by_axis(values: dict[str, float]) -> str:
-    return ", ".join(f"{value:.1f} {axis}" for axis, value in values.items()) + " mm"
-
-
 def _describe(row: Strategy) -> str:
     text = _(
         "The PTV (orange) is {name} (blue, {volume:.1f} cc) plus {margins}. The target on this "
         "phase is yellow."
     )
-    return text.format(name=row.internal, volume=row.internal_cc, margins=_by_axis(row.margin_mm))
-
-
-def _describe_motion(findings: MotionFindings) -> str:
-    lines = [
-        _("{name} moves {distances}.").format(name=name, distances=_by_axis(motion.excursion_mm))
-        for name, motion in findings.structures.items()
-    ]
-    domes = [
-        DOMES[side].format(mm=mm) for side, mm in findings.diaphragm_mm.items() if mm is not None
-    ]
-    if domes:
-        lines.append(_("The diaphragm moves {distances}.").format(distances=", ".join(domes)))
-    return " ".join([*lines, _("End-exhale is at {phase:g}%.").format(phase=findings.end_exhale)])
+    return text.format(name=row.internal, volume=row.internal_cc, margins=by_axis(row.margin_mm))

@@ -15,7 +15,7 @@ from anatomyrt.slicer_support.logic.stage import Stage
 from anatomyrt.slicer_support.scene import dicom, inputs
 from anatomyrt.slicer_support.scene.dicom import DicomChoice
 from anatomyrt.workflows.motion.viewing import original_contours, require_patient
-from MotionTrackingLib.logic.scan import ScanStage, of_source
+from MotionTrackingLib.logic.scan import ScanStage
 from MotionTrackingLib.logic.settings import (
     AS_STATED,
     BY_NAME,
@@ -25,6 +25,13 @@ from MotionTrackingLib.logic.settings import (
     SCENE,
     WITH_4DCT,
 )
+
+
+def of_source(source: Path | DicomChoice | Node | None) -> str:
+    """The fingerprint of an input that may come from a file, the DICOM database or the scene."""
+    if isinstance(source, DicomChoice):
+        return fingerprints.of_dicom(source)
+    return (fingerprints.of_path if isinstance(source, Path) else fingerprints.of_node)(source)
 
 
 class ContourSource:

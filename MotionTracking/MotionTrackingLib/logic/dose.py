@@ -20,13 +20,13 @@ from anatomyrt.slicer_support.logic import sources
 from anatomyrt.slicer_support.logic.export import Exported, ExportStage
 from anatomyrt.slicer_support.logic.jobs import Job, scratch_folder
 from anatomyrt.slicer_support.logic.settings import required, typed_names, typed_numbers
-from anatomyrt.slicer_support.scene import colours, dicom, views, volumes
+from anatomyrt.slicer_support.scene import colours, dicom, volumes
 from anatomyrt.slicer_support.scene.dicom import DicomChoice
 from anatomyrt.workflows.motion.dose import accumulate_dose
 from anatomyrt.workflows.motion.viewing import is_original_dose, open_dose
+from MotionTrackingLib.logic.contours import of_source
 from MotionTrackingLib.logic.model import ModelStage
 from MotionTrackingLib.logic.review import ReviewStage
-from MotionTrackingLib.logic.scan import of_source
 from MotionTrackingLib.logic.settings import (
     DATABASE,
     FILE,
@@ -177,4 +177,3 @@ class DoseStage(ExportStage[MovingDose]):
         scale = colours.scale(self.results, "Dose colours", colours.COLD_TO_HOT)
         node = self.results.node(PLANNED_DOSE, volumes.VOLUME)
         volumes.set_dose(node, planned, scale, float(planned.values.max()))
-        colours.legend(node, "Gy", views.slice_ids(["Red"]))

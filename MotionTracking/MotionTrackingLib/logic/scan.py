@@ -18,7 +18,7 @@ from anatomyrt.slicer_support.logic.jobs import Job, scratch_folder
 from anatomyrt.slicer_support.logic.settings import Stored, required
 from anatomyrt.slicer_support.logic.stage import Stage
 from anatomyrt.slicer_support.scene import sequences, volumes
-from anatomyrt.slicer_support.scene.dicom import DicomChoice
+from anatomyrt.slicer_support.scene.dicom import DicomChoice, series_of
 from anatomyrt.workflows.motion.viewing import FourDCTSummary, open_fourdct
 from MotionTrackingLib.logic import scene_fourdct
 from MotionTrackingLib.logic.settings import (
@@ -50,13 +50,6 @@ class SourceTables:
     corrections: dict[str, str]
 
 
-def of_source(source: Path | DicomChoice | Node | None) -> str:
-    """The fingerprint of an input that may come from a file, the DICOM database or the scene."""
-    if isinstance(source, DicomChoice):
-        return fingerprints.of_dicom(source)
-    return (fingerprints.of_path if isinstance(source, Path) else fingerprints.of_node)(source)
-
-
 def _upgrade_tables(stored: Any) -> Any:
     """In release 0.1.0 no phase could be confirmed."""
     return stored | {"rows": [{"confirmed": False} | row for row in stored["rows"]]}
@@ -65,6 +58,11 @@ def _upgrade_tables(stored: Any) -> Any:
 class ScanStage(Stage[LoadedFourDCT]):
     key, title, result_type = "load", _("Load the 4DCT"), LoadedFourDCT
     _tables = Stored[SourceTables](SourceTables, "load.tables", _upgrade_tables)
+    _database = Stored[str](str, "load.database")
+    """The fingerprint of the files that were copied from the DICOM database.
+
+    Importing the patient's plan or our own exports later must not put her 4DCT out of date.
+    """
 
     def __init__(self, settings: MotionSettings) -> None:
         super().__init__(settings.state)
@@ -97,6 +95,14 @@ class ScanStage(Stage[LoadedFourDCT]):
     def ct(self) -> Node | None:
         """Shows the browser's phase."""
         return self.results.find(CT)
+
+    @property
+    def has_new_series(self) -> bool:
+        """Whether the database has changed for the patient since she was loaded from it."""
+        source = self.source
+        if not (isinstance(source, DicomChoice) and self.done and series_of(source)):
+            return False
+        return self._database != fingerprints.of_dicom(source)
 
     def require_phase(self, percent: float) -> None:
         if percent not in self.percents:
@@ -140,6 +146,8 @@ class ScanStage(Stage[LoadedFourDCT]):
 
     def load(self) -> Job[LoadedFourDCT]:
         yield from self.begin()
+        if isinstance(self.source, DicomChoice) and series_of(self.source):
+            self._database = fingerprints.of_dicom(self.source)
         # Noted now, as the inputs may change while the job runs.
         tables, fingerprint, output = self.tables, self.digest(), self.output_folder
         source = required(self.source, _("The 4DCT"))
@@ -194,8 +202,10 @@ class ScanStage(Stage[LoadedFourDCT]):
 
     def _source_fingerprint(self) -> str:
         source = self.source
-        if source is None or isinstance(source, Path | DicomChoice):
-            return of_source(source)
+        if isinstance(source, DicomChoice):
+            return fingerprints.of_value([source, self._database])
+        if source is None or isinstance(source, Path):
+            return fingerprints.of_path(source)
         parts = [
             [
                 node.GetName(),

@@ -17,7 +17,7 @@ from anatomyrt.slicer_support.desktop import Node
 from anatomyrt.slicer_support.logic.settings import required
 from anatomyrt.slicer_support.logic.view import CAMERA as CAMERA_VIEWPOINT
 from anatomyrt.slicer_support.logic.view import View
-from anatomyrt.slicer_support.scene import sequences, views, volumes
+from anatomyrt.slicer_support.scene import colours, sequences, views, volumes
 from MotionTrackingLib.layout import LAYOUT
 from MotionTrackingLib.logic import anatomy_nodes, charts
 from MotionTrackingLib.logic.anatomy_nodes import WORST_SPOT, set_visible
@@ -228,7 +228,8 @@ class MotionView(View):
     def _draw_management(self, mode: str) -> None:
         set_visible(self._checking.results, [WORST_SPOT], False)
         set_visible(self._strategies.results, self._strategies.drawn_names, mode == STRATEGY)
-        set_visible(self._dose.results, [PLANNED_DOSE], mode == DOSE)
+        for wash in set_visible(self._dose.results, [PLANNED_DOSE], mode == DOSE):
+            colours.legend(wash, "Gy", views.slice_ids(["Red"])).SetVisibility(mode == DOSE)
 
     def _draw_live(self, mode: str) -> None:
         results = self._live.results
