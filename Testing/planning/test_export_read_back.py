@@ -126,9 +126,10 @@ def test_priorities_are_those_of_real_eclipse_templates(home):
 
 def test_every_kind_of_goal_is_exported_or_named(tmp_path):
     goals = {
-        "PTV55": "CI <= 1.3, PCI >= 0.7, GI <= 9, R50% <= 9, D2cm <= 85%, HI <= 0.1, Dmax >= 101%,"
+        "PTV55": "CI <= 1.3, PCI >= 0.7, GI <= 9, R50% <= 9, D2cm <= 85%, HI <= 0.1,"
+        " Dmax at least 101%,"
         " Dmin <= 100%, Dmedian >= 99%, GI >= 2, CI_RTOG >= 0.9",
-        "Rectum": "DC5cc <= 20 Gy, D2cc <= 60 EQD2Gy(3), Dmean >= 1 Gy, CV10Gy >= 700 cc",
+        "Rectum": "DC5cc <= 20 Gy, D2cc <= 60 EQD2Gy(3), Dmean at least 1 Gy, CV10Gy >= 700 cc",
     }
     listed = {name: str(text.split(", ")) for name, text in goals.items()}
     protocol = (
