@@ -1,7 +1,7 @@
 """The pictures of docs/guide/ and the README."""
 
 from Testing.host.checks import errors
-from Testing.KnowledgePlanning.small_clinic import CHECKING, KEEPING
+from Testing.KnowledgePlanning.small_clinic import CHECKING, KEEPING, write_too_hot
 
 
 def take(host, folder):
@@ -16,9 +16,11 @@ def take(host, folder):
     host.enter("structure", "All DVHs")
     host.screenshot(folder / "KnowledgePlanning-plan.png")
     host.enter("task", CHECKING)
+    write_too_hot(panel.logic.patient.current.path, hot := host.application.home / "too hot")
+    panel.logic.load_patient(hot)
     host.run("check")
-    if host.rows("hotter"):
-        host.click_row("hotter", 0)
+    host.click_row("hotter", 0)
+    host.enter("structure", "Femur_Head_L")
     host.screenshot(folder / "KnowledgePlanning-check.png")
     host.enter("task", KEEPING)
     host.click_row("cases", 2)

@@ -1,7 +1,11 @@
 """A clinic small enough to match and plan in a few seconds, and what its views show."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from anatomyrt.geometry.grid import Volume
+from anatomyrt.io.cases import read_case
 from anatomyrt.io.cases.folder import write_case_folder
 from anatomyrt.io.tables import read_table
 from Testing.planning.small_pelvis import patient
@@ -23,6 +27,16 @@ hard_limits = ["Dmax <= 45"]
 """
 PLANNING, CHECKING = "Plan a new patient", "Check a finished plan"
 RECALCULATING, KEEPING = "Recalculate a finished plan", "Keep the library and protocol"
+
+
+def write_too_hot(source, folder):
+    """The sample's patient, with 35 Gy more in a ball round her left femoral head's centre."""
+    case = read_case(source)
+    middle = np.mean(case.structures["Femur_Head_L"].bounds, axis=0)
+    near = np.linalg.norm(case.dose.grid.centres() - middle, axis=-1) < 20
+    hot = Volume(case.dose.grid, case.dose.values + np.float32(35) * near)
+    write_case_folder(folder, replace(case, dose=hot))
+    return middle
 
 
 def wash(host, tag):

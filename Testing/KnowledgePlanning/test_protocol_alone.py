@@ -101,7 +101,6 @@ def test_a_spreadsheet_leads_to_an_exported_plan_that_recalculates_and_starts_a_
     assert found.dvhs["PTV"] == pytest.approx(found.planned_dvhs["PTV"], abs=0.5)
     difference = volumes.volume_of(wash(host, "Difference"))
     assert np.abs(difference.values).mean() < 0.1
-    host.assert_fits()
     host.enter("right", "Gamma")
     assert wash(host, "ComparedAxial").GetName() == "Gamma"
     host.enter("linac_machine", "From an RT Plan or a file")

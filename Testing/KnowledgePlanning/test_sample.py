@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -16,7 +15,6 @@ from anatomyrt.geometry.polydata import from_polydata
 from anatomyrt.geometry.rasterise import surface_mask
 from anatomyrt.geometry.surface import Surface
 from anatomyrt.io.cases import read_case
-from anatomyrt.io.cases.folder import write_case_folder
 from anatomyrt.io.images import read_volume
 from anatomyrt.slicer_support import desktop
 from anatomyrt.slicer_support.scene import models, segmentations, volumes
@@ -30,6 +28,7 @@ from Testing.KnowledgePlanning.small_clinic import (
     exported_values,
     series,
     wash,
+    write_too_hot,
 )
 
 SAMPLE = "Synthetic cervix"
@@ -114,6 +113,7 @@ def test_the_predicted_dose_follows_a_rejection_and_agrees_with_its_dvhs(host, p
     np.testing.assert_allclose(difference.sample(points), expected, atol=0.01)
     display = wash(host, "Difference").GetDisplayNode()
     assert (display.GetWindowLevelMin(), display.GetWindowLevelMax()) == (-12, 12)
+    assert len(pixels_of(host.view("Difference")[:, -40:], (0, 64, 255))) > 20  # The legend.
     host.assert_fits()
     host.enter("right", "Uncertainty")
     assert 0 < np.median(shown("ComparedAxial").sample(points)) < 5
@@ -121,11 +121,7 @@ def test_the_predicted_dose_follows_a_rejection_and_agrees_with_its_dvhs(host, p
 
 
 def test_a_check_finds_where_a_plan_is_too_hot_and_goes_there(host, panel, tmp_path):
-    case = read_case(panel.logic.patient.current.path, ct=False)
-    middle = np.mean(case.structures["Femur_Head_L"].bounds, axis=0)
-    near = np.linalg.norm(case.dose.grid.centres() - middle, axis=-1) < 20
-    hot = Volume(case.dose.grid, case.dose.values + np.float32(35) * near)
-    write_case_folder(tmp_path / "hot", replace(case, dose=hot))
+    middle = write_too_hot(panel.logic.patient.current.path, tmp_path / "hot")
     host.enter("task", CHECKING)
     panel.logic.load_patient(tmp_path / "hot")
     host.run("check")
@@ -181,8 +177,9 @@ def test_the_plan_shows_isodoses_and_goals_beside_the_clinical_plan(host, panel)
     host.click_row("goals", row)
     assert host.rows("goals")[row]["Automatic"].endswith("✓")
     names = [line.GetName() for line in series(host)]
-    assert (chart(host).GetTitle(), names) == ("PTV", ["80% band", "Predicted", "Automatic plan"])
+    assert (chart(host).GetTitle(), names) == ("PTV", ["80% band", "Predicted", "Automatic"])
     assert chart(host).GetXAxisRange()[1] < 1.1 * panel.logic.plan.current.highest_gy
+    host.assert_fits()
     host.enter("left", "Clinical plan")
     host.click("isodoses")
     for view in ("PatientAxial", "ComparedAxial"):
@@ -194,7 +191,6 @@ def test_the_plan_shows_isodoses_and_goals_beside_the_clinical_plan(host, panel)
     for line in named:
         drawn = contours.GetSegment(line.GetName()).GetColor()
         assert line.GetColor() == pytest.approx(drawn, abs=0.01)
-    host.assert_fits()
 
 
 def test_export_holds_the_objectives_the_plan_and_the_report(host, panel, tmp_path):

@@ -27,9 +27,9 @@ LIBRARY_CASE, ANATOMY, UNCERTAINTY, NOTHING = "Library case", "Anatomy", "Uncert
 LABELS = {
     PREDICTED: _("Predicted"),
     CLINICAL: _("Clinical plan"),
-    AUTOMATIC: _("Automatic plan"),
+    AUTOMATIC: _("Automatic"),
     MATCH: _("Match"),
-    PLANNED: _("Planning system"),
+    PLANNED: _("Planned"),
     RECALCULATED: _("Recalculated"),
     GAMMA: _("Gamma"),
     LIBRARY_CASE: _("Library case"),
@@ -48,7 +48,7 @@ REFERENCES = {
 ALL_STRUCTURES = "All structures"
 DIFFERENCE, MARKER = "Difference", "Marker"
 VIEW_GROUP = LAYOUT.id + 1  # Any number that no other module's views use.
-MARKED_FIELD_MM = 150
+MARKED_FIELD_MM = 200
 # The ends of the difference's scale, as shares of the dose's. Chosen by eye.
 PLAN_DIFFERENCE, ENGINE_DIFFERENCE = 0.2, 0.07
 
@@ -199,24 +199,33 @@ class PlanningView(View):
 
     def _arranged(self, left: Layer, right: Layer | None) -> dict[str, tuple[str, str, Layer]]:
         """By view, the key, label and layer that it shows."""
-        first = self.left, left.case or LABELS[self.left], self._as_lines(LEFT, left)
-        if not (right and left.dose and right.dose):
+        doses = [left.dose, right and right.dose]
+        left, right = self._as_lines(LEFT, left), right and self._as_lines(RIGHT, right)
+        own = left.contours[0]
+        is_filled = not any(each and each.wash and own in each.contours for each in (left, right))
+        if own:
+            case_nodes.set_filled(own, is_filled)
+        if not all(doses):
             self.results.remove(DIFFERENCE)
+        first = self.left, left.case or LABELS[self.left], left
         if not right:
             return dict.fromkeys(SLICES, first)
-        second = self.right, right.case or LABELS[self.right], self._as_lines(RIGHT, right)
+        second = self.right, right.case or LABELS[self.right], right
         both = [*left.contours, *right.contours]
-        if not (left.dose and right.dose):  # Both patients' outlines, on the left one's CT.
-            first = *first[:2], Layer(left.ct, [*first[2].contours, *both], first[2].wash)
+        if not all(doses):  # Both patients' outlines, on the left one's CT.
+            first = *first[:2], Layer(left.ct, both, left.wash)
             return {LEFT: first, RIGHT: second, LOWER: first}
-        if self._is_new(DIFFERENCE, left.dose, right.dose):
-            share = ENGINE_DIFFERENCE if self.settings.task == RECALCULATE else PLAN_DIFFERENCE
-            difference = dose_difference(*map(volumes.volume_of, (right.dose, left.dose)))
-            most_gy = share * left.dose.GetDisplayNode().GetWindowLevelMax()
-            case_nodes.set_difference(self.results, DIFFERENCE, difference, most_gy)
         label = f"{LABELS[self.right]} − {LABELS[self.left]}"
-        lower = DIFFERENCE, label, Layer(left.ct, both, self.results.find(DIFFERENCE))
-        return {LEFT: first, RIGHT: second, LOWER: lower}
+        difference = Layer(left.ct, () if is_filled else both, self._difference(*doses))
+        return {LEFT: first, RIGHT: second, LOWER: (DIFFERENCE, label, difference)}
+
+    def _difference(self, left: Node, right: Node) -> Node:
+        if self._is_new(DIFFERENCE, left, right):
+            share = ENGINE_DIFFERENCE if self.settings.task == RECALCULATE else PLAN_DIFFERENCE
+            difference = dose_difference(volumes.volume_of(right), volumes.volume_of(left))
+            most_gy = share * left.GetDisplayNode().GetWindowLevelMax()
+            case_nodes.set_difference(self.results, DIFFERENCE, difference, most_gy)
+        return self.results.find(DIFFERENCE)
 
     def _as_lines(self, tag: str, layer: Layer) -> Layer:
         """With isodose lines in place of its wash, if they are wanted."""

@@ -37,7 +37,7 @@ CLEAR_SHARE = 0.1
 MARKER: Colour = (1, 1, 1)
 MARKER_RADIUS_MM = 8
 # Chosen by eye: the top of the colour wash over the prescription, and the view round the targets.
-WASH_TOP, WASH_OPACITY, MARGIN_MM = 1.1, 0.45, 50
+WASH_TOP, WASH_OPACITY, FILL, MARGIN_MM = 1.1, 0.45, 0.3, 50
 MAX_GAMMA, MAX_UNCERTAINTY = 2.0, 0.2  # Twice the pass mark; a share of the prescription.
 PREDICTED_DOSE, UNCERTAINTY = "Predicted dose", "Uncertainty of the prediction"
 AIR_HU = -1000
@@ -169,6 +169,11 @@ def set_contours(
     _hide(segmentations.set_look(node, outline=2 if is_patient else 1))
 
 
+def set_filled(node: Node, is_filled: bool) -> None:
+    """Filled contours are told apart from lines, and outlines leave a wash its colours."""
+    _hide(segmentations.set_look(node, *((0, FILL) if is_filled else (2, 0))))
+
+
 def show_contours(node: Node, tag: str) -> None:
     """In this slice view too."""
     display = node.GetDisplayNode()
@@ -183,9 +188,8 @@ def show_slice(tag: str, label: str, ct: Node, wash: Node, unit: str) -> None:
     for view in map(desktop.scene().GetNodeByID, views.slice_ids([tag])):
         view.SetLayoutLabel(label.replace("<", "("))  # Qt would take a tag for rich text.
     if wash:
-        legend = colours.legend(wash, unit, views.slice_ids([tag]))
-        legend.SetLabelFormat("%g")
-        legend.SetVisibility(True)
+        legend = colours.legend(wash, unit.center(6), views.slice_ids([tag]))
+        legend.SetLabelFormat("%5g")  # Slicer enlarges a shorter text to fill the width.
 
 
 def set_planes(tags: Sequence[str], planes: Sequence[str]) -> None:
@@ -207,9 +211,10 @@ def hide(results: ResultNodes) -> None:
         if node.IsA(segmentations.SEGMENTATION):
             _hide(node.GetDisplayNode())
         elif node.IsA(volumes.VOLUME):
-            for display in map(node.GetNthDisplayNode, range(node.GetNumberOfDisplayNodes())):
+            # Removed, since a view shows no legend that is older than itself, as in a saved scene.
+            for display in [*map(node.GetNthDisplayNode, range(node.GetNumberOfDisplayNodes()))]:
                 if display and display.IsA("vtkMRMLColorLegendDisplayNode"):
-                    _hide(display)
+                    desktop.scene().RemoveNode(display)
 
 
 def _hide(display: Node) -> None:

@@ -43,9 +43,13 @@ class PlanStep(Step[KnowledgePlanningLogic, PlanStage]):
         form.when(S.technique, VMAT).text(S.arcs, _("Arcs"), tip, _("2 full arcs"))
         add_machine_rows(form)
         stage = self.stage
-        form.row(
-            form.button("optimise", _("Optimise"), _("By the reviewed objectives."), stage.optimise)
-        )
+        tip = _("By the reviewed objectives.")
+        optimise = form.button("optimise", _("Optimise"), tip, stage.optimise)
+        optimise.setSizePolicy(qt.QSizePolicy.Expanding, qt.QSizePolicy.Fixed)
+        tip = _("Show the doses as lines, in place of the colour wash.")
+        self._lines = form.check(S.isodoses, _("Isodose lines"), tip)
+        self._lines.connect("clicked()", self._redraw)
+        form.row(optimise, self._lines)
         self._outcome = form.note("plan_outcome")
         tip = _(
             "Select a goal to plot it, and to see why it fails. A second value in a goal is its "
@@ -54,19 +58,18 @@ class PlanStep(Step[KnowledgePlanningLogic, PlanStage]):
         self._goals = form.table("goals", COLUMNS, tip, max_rows=4)
         self._goals.on_select(lambda row: self.attempt(lambda: self._plot(row)))
         self._why = form.note("goal_details")
+        self._key = form.note("isodose_key")
         self._details = details = form.group("plan_details")
-        tip = _("Show the doses as lines, in place of the colour wash.")
-        details.check(S.isodoses, _("Isodose lines"), tip).connect("clicked()", self._redraw)
-        self._key = details.note("isodose_key")
-        more = details.folded(_("Hot spots, rings and beams"), "details")
+        hot = details.folded(_("Hot spots"), "hot")
         tip = _("Click one to go there. The views draw a white circle round it.")
-        self._hot_spots = more.table(
+        self._hot_spots = hot.table(
             "hot_spots", [_("Hot spot in"), _("Highest"), _("Size")], tip, 3
         )
         self._hot_spots.widget.connect(  # Not the selection: a second click must go back there.
             "cellClicked(int,int)",
             lambda row, column: self.attempt(lambda: stage.show_hot_spot(row)),
         )
+        more = details.folded(_("Rings, beams and assumptions"), "details")
         tip = _("Select one to see it in white. All are in the exported structure set.")
         self._made = more.table("made_structures", [_("Structure"), _("Made as")], tip, max_rows=3)
         self._made.on_select(lambda row: self.attempt(lambda: self._show_structure(row)))
@@ -102,9 +105,9 @@ class PlanStep(Step[KnowledgePlanningLogic, PlanStage]):
         self._outcome.show(*_plan_outcome(plan) if plan else ("",))
         self._why.show(_why(goals, self._goals.selected) if plan else "")
         self._hot_spots.show([*map(_hot_spot_row, plan.hot_spots)] if plan else [])
-        has_lines = plan and self.logic.settings.isodoses
+        has_lines = stage.result and self.logic.settings.isodoses
         self._key.show(isodose_key(list(stage.isodoses_gy)) if has_lines else "")
-        self._details.widget.visible = bool(plan)
+        self._details.widget.visible, self._lines.visible = bool(plan), bool(stage.result)
         self._made.show([*plan.made_structures.items()] if plan else [])
         self._beams.show([*map(_beam_row, plan.beams)] if plan else [])
         self._notes.show(_notes(plan) if plan else "")
