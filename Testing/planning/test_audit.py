@@ -7,7 +7,6 @@ import pytest
 from anatomyrt.errors import InputError
 from anatomyrt.geometry.grid import Volume
 from anatomyrt.planning.prediction import model as prediction
-from anatomyrt.planning.prediction import network as prediction_network
 from anatomyrt.workflows.planning import audit
 from anatomyrt.workflows.planning.audit import trials as audit_trials
 from Testing.planning.cohort import build, lifelike, matched, moved, patient, renamed
@@ -16,7 +15,7 @@ from Testing.planning.cohort import build, lifelike, matched, moved, patient, re
 @pytest.fixture(autouse=True)
 def few_networks(monkeypatch):
     """An audit fits many models."""
-    monkeypatch.setattr(prediction, "MAX_NETWORKS", prediction.MIN_NETWORKS)
+    monkeypatch.setattr(prediction, "QUICK", prediction.QUICK._replace(networks=5))
 
 
 def careless(case):
@@ -53,8 +52,7 @@ def rectum_rows(folder, cases):
 
 
 def test_nothing_of_a_patient_reaches_her_own_prediction(tmp_path, monkeypatch):
-    monkeypatch.setattr(prediction_network, "MIN_STEPS", 10)
-    monkeypatch.setattr(prediction_network, "STEPS_PER_STRUCTURE", 0)
+    monkeypatch.setattr(prediction, "QUICK", prediction.QUICK._replace(steps=10))
     monkeypatch.setattr(audit, "MAX_PLOTTED", 0)
     monkeypatch.setattr(audit, "GROUPS", 3)
     others, rows = list(map(patient, range(1, 22))), []

@@ -11,7 +11,7 @@ from anatomyrt.geometry.grid import Grid, Volume
 from anatomyrt.geometry.structure import Structure
 from anatomyrt.planning.prediction import network
 from anatomyrt.planning.prediction.band import ANCHOR_COUNT, Forecast
-from anatomyrt.planning.prediction.features import describe
+from anatomyrt.planning.prediction.features import anatomy_images, describe
 from anatomyrt.planning.prediction.inputs import Inputs
 from anatomyrt.planning.prediction.model import fit_dose_model, stable_sample
 from anatomyrt.results import from_json, to_json
@@ -34,7 +34,9 @@ def patient(seed, gap_mm=None, radius_mm=None):
 
 
 def described(target, organ, dose=None, gy=50.0):
-    return describe({"PTV": target}, {"PTV": gy}, {"Organ": organ}, (0, 120, 240), dose)
+    return describe(
+        anatomy_images({"PTV": target}, {"PTV": gy}, {"Organ": organ}, (0, 120, 240)), dose
+    )
 
 
 @pytest.fixture(scope="module")
@@ -121,12 +123,12 @@ def test_a_poor_plan_has_a_large_residual_even_if_it_was_learned_from(model, lib
     poor = described(target, organ, Volume(GRID, dose.values + 10))
     with_it = fit_dose_model(library | {"poor": poor})
     for each in (model, with_it):
-        assert 50 * each.residuals("poor", poor)["Organ"][-1] == pytest.approx(10, abs=2.5)
+        assert 50 * each.residuals("poor", lambda: poor)["Organ"][-1] == pytest.approx(10, abs=2.5)
 
 
 def test_ids_and_order_do_not_change_the_model(model, library):
     renamed = {f"{n}": each for n, each in enumerate(reversed(library.values()))}
-    assert np.array_equal(fit_dose_model(renamed).weights, model.weights)
+    assert np.array_equal(fit_dose_model(renamed).errors, model.errors)
 
 
 def test_patients_beyond_the_library_are_recognised(model):
@@ -138,7 +140,7 @@ def test_patients_beyond_the_library_are_recognised(model):
 
 def test_tiny_distant_and_unknown_contours(model):
     organs = {"Organ": sphere(1, (0, 900, 0), 0.5), "Other": sphere(9, (30, 0, 0))}
-    forecasts = model.forecast(describe({"PTV": sphere(25)}, {"PTV": 50}, organs))
+    forecasts = model.forecast(describe(anatomy_images({"PTV": sphere(25)}, {"PTV": 50}, organs)))
     assert set(forecasts) == {"PTV", "Organ"}
     assert forecasts["PTV"].corrected().band("D50%").expected == pytest.approx(51, abs=2)
     assert np.isfinite(forecasts["Organ"].corrected().band("Dmean").expected)
@@ -148,7 +150,7 @@ def test_an_organ_beyond_the_dose_grid_is_never_learned_as_zero():
     target, organ, dose = patient(206, gap_mm=20, radius_mm=20)
     part = described(target, organ, dose.window((slice(None), slice(23), slice(None))))
     assert part.dosed.all()
-    assert part.doses.min() > 0.2
+    assert part.by_structure(part.doses).min() > 0.2
     beyond = described(target, organ.shifted((0, 300, 0)), dose)
     assert beyond.roles[beyond.dosed].tolist() == ["PTV"]
 
@@ -164,25 +166,24 @@ def test_limits_on_the_number_of_cases(library):
 
 def test_the_networks_gradients_match_finite_differences():
     random = np.random.default_rng(0)
-    points, structures, slope = (random.normal(size=size) for size in ((3, 5, 4), (3, 6), 15))
-    shapes = network._shapes(Inputs(points, structures[:, :2], structures[:, 2:], points[..., 0]))
-    weights = random.normal(size=sum(np.prod(shape) for shape in shapes))
-
-    def loss(flat):
-        output = network._forward(network._layers(flat, shapes), points, structures)[2]
-        return output.ravel() @ slope
-
-    layers = network._layers(weights, shapes)
-    hidden = network._forward(layers, points, structures)[:2]
-    gradient = network._backward(layers, points, structures, *hidden, slope)
-    steps = 1e-6 * np.eye(len(weights))
-    measured = [(loss(weights + step) - loss(weights - step)) / 2e-6 for step in steps]
-    assert gradient == pytest.approx(measured, abs=1e-5)
+    points, beams, slope = (random.normal(size=size) for size in ((5, 4), (5, 3, 6), (5, 2)))
+    effort = network.Effort(1, 1, beam_widths=(4, 3), widths=(5, 4), batch_tissue=1)
+    first = network._first_layers(Inputs(points, beams, points[:, 0]), effort, random)
+    layers = [random.normal(size=layer.shape) for layer in first]
+    gradients = network._backward(layers, network._forward(layers, points, beams), slope)
+    for layer, gradient in zip(layers, gradients, strict=True):
+        for index in np.ndindex(layer.shape):
+            losses = []
+            for step in (1e-6, -2e-6):
+                layer[index] += step
+                losses.append((network._forward(layers, points, beams)[-1] * slope).sum())
+            layer[index] += 1e-6
+            assert gradient[index] == pytest.approx((losses[0] - losses[1]) / 2e-6, abs=1e-5)
 
 
 def test_the_gradient_of_the_loss_matches_finite_differences():
     random = np.random.default_rng(0)
-    predicted, doses = random.normal(0.5, 0.03, (2, 3, 8))
+    predicted = random.normal(0.5, 0.03, (3, 8))
     shares = random.dirichlet(np.ones(8))
     achieved = np.tile([*(0.53 - 0.0006 * CURVE_PERCENTS), 0.5], (3, 1))
 
@@ -190,15 +191,15 @@ def test_the_gradient_of_the_loss_matches_finite_differences():
         return huber(rounding, differences).sum() / rounding
 
     def loss(values):
-        total = error(values - doses, network.POINT_ROUNDING)
+        total = 0
         for row, dvh in zip(values, achieved, strict=True):
             hotter = 100 * ((row > row[:, None]) @ shares + shares / 2)
             planned = dvh[np.abs(CURVE_PERCENTS - hotter[:, None]).argmin(axis=1)]
-            total += error(row - planned, network.DVH_ROUNDING)
+            total += network.DVH_WEIGHT * error(row - planned, network.DVH_ROUNDING)
             total += 8 * network.MEAN_WEIGHT * error(row @ shares - dvh[-1], network.DVH_ROUNDING)
         return total
 
     steps = 1e-8 * np.eye(24).reshape(-1, 3, 8)
     measured = [(loss(predicted + step) - loss(predicted - step)) / 2e-8 for step in steps]
-    gradient = network._loss_gradient(predicted, shares, doses, achieved)
+    gradient = network._dvh_gradient(predicted, shares, achieved)
     assert gradient.ravel() == pytest.approx(measured, abs=1e-5)

@@ -12,6 +12,7 @@ from anatomyrt.geometry.grid import Grid
 from anatomyrt.io.cases.folder import read_case_folder
 from anatomyrt.io.library import Library
 from anatomyrt.io.storage.packing import pack
+from anatomyrt.planning.prediction import model as prediction
 from anatomyrt.planning.prediction import network as prediction_network
 from anatomyrt.planning.prediction.labels import library_dvh
 from anatomyrt.workflows.planning import dose_model
@@ -132,8 +133,7 @@ def test_a_library_dvh_of_a_small_or_uncovered_structure():
 
 
 def test_caches_of_the_first_features_are_not_read(library, tmp_path, monkeypatch):
-    monkeypatch.setattr(prediction_network, "MIN_STEPS", 10)
-    monkeypatch.setattr(prediction_network, "STEPS_PER_STRUCTURE", 0)
+    monkeypatch.setattr(prediction, "QUICK", prediction.QUICK._replace(steps=10))
     old = tmp_path / "old.library"
     old.write_bytes(library.read_bytes())
     with Library.open(old) as opened:

@@ -21,7 +21,7 @@ def overlap_volume_histograms(description: Description) -> dict[str, Array]:
     """For each organ, how far the targets must grow to take in each of `OVH_PERCENTS` of it."""
     histograms = {}
     for row in np.flatnonzero(description.levels_gy == 0):
-        distances = description.target_distances_mm[row, :POINTS]
+        distances = description.by_structure(description.target_distances_mm)[row, :POINTS]
         order = np.argsort(distances)
         nearer = 100 * (np.cumsum(POINT_SHARES[order]) - POINT_SHARES[order] / 2)
         histograms[str(description.roles[row])] = np.interp(OVH_PERCENTS, nearer, distances[order])

@@ -10,8 +10,6 @@ SPACING_MM = 2.0
 """As the default match grid's."""
 BLUR_REACH = 3.5
 """In standard deviations."""
-PENUMBRA_MM, RAY_SPACING_MM = 2.5, 4.0
-"""A ray's Gaussian half width, about that of a 6 MV field's edge, and the step between rays."""
 
 
 def value_at(image: Volume, points: Array) -> Array:
@@ -20,17 +18,18 @@ def value_at(image: Volume, points: Array) -> Array:
     return np.asarray(ndimage.map_coordinates(image.values, index, order=1))
 
 
-def blur(image: Volume, axial_mm: float, along_z_mm: float, pixel_mm: float = SPACING_MM) -> Volume:
+def blur(image: Volume, axial_mm: float, along_z_mm: float, onto: Grid | None = None) -> Volume:
     """A Gaussian of one standard deviation in the axial plane and another along z.
 
-    The result reaches as far as the blur does, on a grid that is coarser where the blur is wide.
+    The result reaches as far as the blur does, on a grid that is coarser where the blur is wide,
+    unless it is asked for `onto` another.
     """
     sigmas = np.array([axial_mm, axial_mm, along_z_mm])
-    steps = np.maximum((pixel_mm, pixel_mm, SPACING_MM), sigmas / 2)
+    steps = np.maximum(SPACING_MM, sigmas / 2)
     low, high = image.grid.bounds
-    grid = Grid.covering(low - BLUR_REACH * sigmas, high + BLUR_REACH * sigmas, steps)
+    grid = onto or Grid.covering(low - BLUR_REACH * sigmas, high + BLUR_REACH * sigmas, steps)
     x, y, z = (
-        _gaussian(coordinates(grid, axis)[:, None] - coordinates(image.grid, axis), sigmas[axis])
+        gaussian(coordinates(grid, axis)[:, None] - coordinates(image.grid, axis), sigmas[axis])
         * np.float32(image.grid.spacing[axis])
         for axis in range(3)
     )
@@ -64,22 +63,7 @@ def isosurface_points(image: Volume, level: float) -> Array:
     return image.grid.to_world(np.concatenate(found)[:, ::-1])
 
 
-def ray_integrals(image: Volume, points: Array, gantry_deg: tuple[float, ...]) -> Array:
-    """(beam, point): the image's integral along the beam's ray through the point."""
-    pixels, heights = first_plane(image), image.grid.to_index(points)[:, 2]
-    planes = image.values.reshape(len(image.values), -1) * np.float32(image.grid.spacing[:2].prod())
-    lengths = []
-    for angle in np.radians(gantry_deg):
-        sideways = np.array([np.cos(angle), np.sin(angle), 0])
-        across = pixels @ sideways / RAY_SPACING_MM
-        rays = np.arange(np.floor(across.min()), np.ceil(across.max()) + 1)
-        table = planes @ _gaussian((across[:, None] - rays) * RAY_SPACING_MM, PENUMBRA_MM)
-        index = [heights, points @ sideways / RAY_SPACING_MM - rays[0]]
-        lengths.append(ndimage.map_coordinates(table, index, order=1))
-    return np.array(lengths)
-
-
-def _gaussian(apart_mm: Array, sigma_mm: float) -> Array:
+def gaussian(apart_mm: Array, sigma_mm: float) -> Array:
     """Of unit area."""
     height = np.exp(-np.minimum((apart_mm / sigma_mm) ** 2 / 2, 20), dtype=np.float32)
     return np.asarray(height / np.float32(sigma_mm * np.sqrt(2 * np.pi)))

@@ -1,21 +1,32 @@
-"""Descriptions as the networks take them, in terms of the kinds of structure in a library."""
+"""Features as the networks take them, in terms of the kinds of structure in a library."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from anatomyrt.arrays import Array
-from anatomyrt.planning.prediction.features import Description
+from anatomyrt.planning.prediction.features import (
+    BODY_BEAM_COLUMNS,
+    BODY_POINT_COLUMNS,
+    Description,
+    Samples,
+)
 
-ABSENT_MM = 60
+ABSENT_MM = 40
 """The distance to a kind of structure that a patient lacks."""
 WHITENING_FLOOR, WHITENING_STRUCTURES = 0.1, 1000
 """Combinations of the standardised features with less variance than the floor are amplified no
 further; it is from cross-validation on OpenKBP. With fewer structures than this the floor rises in
 proportion, or a small library's networks would learn how its contours were stored."""
+MIN_SPREAD = 0.02
+"""Added to each feature's standard deviation, so that one that barely varies stays small."""
+MAX_INPUT = 6.0
+"""In standard deviations."""
+SAMPLED = 40
+"""Every such point of a library gives the features' means and covariances."""
 
 
 def kind_of(role: str) -> str:
@@ -23,68 +34,92 @@ def kind_of(role: str) -> str:
     return re.sub(r"_[LR]$", "", role)
 
 
-@dataclass(frozen=True, eq=False)
-class Inputs:
-    """Each has a row for each structure. The scales only bring the values to about one."""
-
+class Inputs(NamedTuple):
     points: Array
-    """(structure, point, feature)."""
-    kinds: Array
-    """Which kind it is, one-hot."""
-    context: Array
-    """Its size and side, and the size of each kind of structure in the patient."""
+    """(point, feature). The last is 1 where the body is known."""
+    beams: Array
+    """(point, beam, feature)."""
     guess: Array
-    """(structure, point), as shares of the highest prescription: the networks learn the rest."""
+    """As shares of the highest prescription: the networks learn the rest."""
+
+    def hide_body(self, where: Array | slice) -> None:
+        self.points[where, -BODY_POINT_COLUMNS - 1 :] = 0
+        self.beams[where, :, -BODY_BEAM_COLUMNS:] = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """Holds features within the library's range, where there was data, and decorrelates them.
+
+    Many are nearly alike, and the networks then learn more in the same steps.
+    """
+
+    kinds: Array
+    points: Array
+    """This and the next are rows of minima, maxima and means, then a matrix."""
+    beams: Array
 
     @classmethod
-    def of(cls, descriptions: Sequence[Description], kinds: Array) -> Self:
-        points, which, context = [], [], []
-        for each in descriptions:
-            is_kind = np.array([kind_of(role) for role in each.roles])[:, None] == kinds
-            nearest = np.full((*each.doses.shape, len(kinds)), ABSENT_MM, np.float32)
-            for row, kind in np.argwhere(is_kind):
-                nearest[..., kind] = np.minimum(nearest[..., kind], each.distances_mm[..., row])
-            closeness = np.exp(-np.maximum(nearest, 0) / 10) + np.tanh(np.maximum(-nearest, 0) / 8)
-            points.append(np.concatenate([each.features, closeness], axis=2))
-            which.append(is_kind)
-            patient = np.cbrt(each.in_field_cc @ is_kind)
-            for role, volume in zip(each.roles, each.in_field_cc, strict=True):
-                context.append([np.log1p(volume), role.endswith("_L"), *patient])
-        features, one_hot = np.concatenate(points), 3 * np.concatenate(which).astype(np.float32)
-        return cls(features, one_hot, np.array(context, np.float32), features[..., 0].copy())
-
-    def scalings(self) -> tuple[Array, Array]:
-        """For the points and for the context: rows of minima, maxima and means, then a matrix.
-
-        The points' matrix also decorrelates their features, many of which are nearly alike. The
-        networks then learn more in the same steps.
-        """
-        features = self.points.reshape(-1, self.points.shape[2])
-        sample = features[::5].astype(float)
-        scale = 1 / (sample.std(axis=0) + 1e-3)
-        variances, axes = np.linalg.eigh(np.cov(sample * scale, rowvar=False))
-        floor = WHITENING_FLOOR * max(1, WHITENING_STRUCTURES / len(self.points))
-        whitening = scale[:, None] * (axes / np.sqrt(variances + floor)) @ axes.T
-        context_scale = np.diag(0.5 / (self.context.std(axis=0) + 1e-3))
-        return _scaling(features, whitening), _scaling(self.context, context_scale)
-
-    def scaled(self, point_scaling: Array, context_scaling: Array) -> Self:
-        points, context = (
-            _scaled(self.points, point_scaling),
-            _scaled(self.context, context_scaling),
+    def fit(cls, plans: Sequence[Description], kinds: Array) -> Self:
+        points, beams = [], []
+        for plan in plans:
+            samples = plan.samples()
+            features = _with_closeness(samples, plan.roles, kinds)
+            points.append((features.min(axis=0), features.max(axis=0), features[::SAMPLED].copy()))
+            low, step = plan.beam_ranges
+            beams.append((low, low + 255 * step, np.concatenate(samples.beams[::SAMPLED])))
+        structures = sum(len(plan.roles) for plan in plans)
+        floor = WHITENING_FLOOR * max(1, WHITENING_STRUCTURES / structures)
+        outlined = [plan.has_body for plan in plans]
+        return cls(
+            kinds,
+            _scaling(points, outlined, BODY_POINT_COLUMNS, floor),
+            _scaling(beams, outlined, BODY_BEAM_COLUMNS, floor),
         )
-        return replace(self, points=points, context=context)
 
-    def rows(self, chosen: Array) -> "Inputs":
-        return Inputs(*(part[chosen] for part in vars(self).values()))
+    def inputs(self, samples: Samples, roles: Array, with_body: bool) -> Inputs:
+        points = _scaled(_with_closeness(samples, roles, self.kinds), self.points)
+        beams = _scaled(samples.beams.reshape(-1, samples.beams.shape[2]), self.beams)
+        inputs = Inputs(
+            np.column_stack([points, np.ones(len(points), np.float32)]),
+            beams.reshape(samples.beams.shape),
+            samples.points[:, 0].copy(),
+        )
+        if not with_body:
+            inputs.hide_body(slice(None))
+        return inputs
 
 
-def _scaling(values: Array, matrix: Array) -> Array:
-    mean = values.mean(axis=0, dtype=float)
-    return np.array([values.min(axis=0), values.max(axis=0), mean, *matrix], np.float32)
+def _with_closeness(samples: Samples, roles: Array, kinds: Array) -> Array:
+    """The points' features, after their closeness to each kind of structure."""
+    nearest = np.full((len(kinds), len(samples.points)), ABSENT_MM, np.float32)
+    for row, kind in np.argwhere(np.array([*map(kind_of, roles)])[:, None] == kinds):
+        nearest[kind] = np.minimum(nearest[kind], samples.distances_mm[:, row])
+    closeness = np.exp(-np.maximum(nearest, 0) / 10) + np.tanh(np.maximum(-nearest, 0) / 8)
+    return np.column_stack([closeness.T, samples.points])
+
+
+def _scaling(
+    cases: list[tuple[Array, Array, Array]], outlined: list[bool], body_columns: int, floor: float
+) -> Array:
+    """From each case's minima, maxima and sample. The body's columns mix with no others."""
+    columns = len(cases[0][0])
+    scaling = np.zeros((3 + columns, columns), np.float32)
+    with_body = [case for case, has_body in zip(cases, outlined, strict=True) if has_body]
+    for chosen, block in ((cases, slice(-body_columns)), (with_body, slice(-body_columns, None))):
+        if chosen:
+            low, high, sample = (np.vstack(part)[:, block] for part in zip(*chosen, strict=True))
+            sample = sample.astype(float)
+            scaling[:3, block] = low.min(axis=0), high.max(axis=0), sample.mean(axis=0)
+            scale = 1 / (sample.std(axis=0) + MIN_SPREAD)
+            variances, axes = np.linalg.eigh(np.cov(sample * scale, rowvar=False))
+            whitening = (axes / np.sqrt(variances + floor)) @ axes.T
+            scaling[3:][block, block] = scale[:, None] * whitening
+    return scaling
 
 
 def _scaled(values: Array, scaling: Array) -> Array:
-    """Values beyond the library's range are held at its edge, where there was data."""
     low, high, mean = scaling[:3]
-    return np.asarray((np.clip(values, low, high) - mean) @ scaling[3:])
+    return np.asarray(
+        ((np.clip(values, low, high) - mean) @ scaling[3:]).clip(-MAX_INPUT, MAX_INPUT)
+    )

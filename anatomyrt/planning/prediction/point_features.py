@@ -20,21 +20,22 @@ from scipy.spatial import KDTree
 from anatomyrt.arrays import Array
 from anatomyrt.geometry.grid import Grid, Volume
 from anatomyrt.geometry.structure import Structure
+from anatomyrt.planning.prediction.beams import BeamImages
 from anatomyrt.planning.prediction.images import (
-    RAY_SPACING_MM,
     SPACING_MM,
     axial_areas,
     blur,
     coordinates,
     first_plane,
     isosurface_points,
-    ray_integrals,
     value_at,
 )
 
 ORGAN_REACH_MM = np.array([150, 150, 40])
 """How far beyond the targets' box an organ can affect the dose elsewhere, along x, y and z."""
-FAR_MM = 60.0
+BODY_REACH_MM, BODY_SPACING_MM = np.array([400, 400, 80]), (4.0, 4.0, 3.0)
+BODY_FEATURES = 8
+FAR_MM = 40.0
 """The greatest distance to an organ that is told apart."""
 OUTLINE_BLUR_MM = 1.5
 """Rounds the steps of a coarse mask before distances are measured."""
@@ -48,12 +49,21 @@ class AnatomyImages:
     """Of the targets, in the patient's coordinates."""
     occupancy: dict[str, Volume]
     """How much of each voxel each structure fills."""
-    levels: dict[str, float]
-    """Each target's prescription, as a share of the highest."""
+    structures: Mapping[str, Structure]
+    levels_gy: dict[str, float]
+    """Each target's prescription."""
+    body: Structure | None
+    gantry_deg: tuple[float, ...]
 
     @classmethod
-    def of(cls, structures: Mapping[str, Structure], levels: dict[str, float]) -> Self:
-        targets = [structures[role] for role in levels]
+    def of(
+        cls,
+        structures: Mapping[str, Structure],
+        levels_gy: dict[str, float],
+        body: Structure | None,
+        gantry_deg: tuple[float, ...],
+    ) -> Self:
+        targets = [structures[role] for role in levels_gy]
         centre = np.average([*map(_centre, targets)], 0, [each.volume_cc for each in targets])
         bounds = np.array([target.bounds for target in targets])
         reach = bounds[:, 0].min(axis=0) - ORGAN_REACH_MM, bounds[:, 1].max(axis=0) + ORGAN_REACH_MM
@@ -62,7 +72,16 @@ class AnatomyImages:
             low, high = np.clip(structure.bounds, *reach) - centre
             grid = Grid.covering(low, high, SPACING_MM)
             images[role] = Volume(grid, structure.occupancy(grid.shifted(centre), fine=True))
-        return cls(centre, images, levels)
+        return cls(centre, images, structures, levels_gy, body, gantry_deg)
+
+    @property
+    def top_gy(self) -> float:
+        return max(self.levels_gy.values())
+
+    @cached_property
+    def levels(self) -> dict[str, float]:
+        """As shares of the highest."""
+        return {role: gy / self.top_gy for role, gy in self.levels_gy.items()}
 
     def rough_dose(self, points: Array) -> Array:
         """The blurred prescription, which ranks points roughly as their dose will."""
@@ -82,14 +101,47 @@ class AnatomyImages:
         length = np.minimum(outline.query(points, eps=0.02, distance_upper_bound=limit)[0], limit)
         return np.where(value_at(smooth, points) > level, -length, length)
 
-    def features(self, points: Array, gantry_deg: tuple[float, ...]) -> Iterator[Array]:
+    def features(self, points: Array) -> Iterator[Array]:
         """Each has a value for every point."""
         yield from self._surroundings(points)
         yield from self._position(points)
         yield from self._depth(points)
-        yield from self._rays(points, gantry_deg)
         yield from self._hull_depth(points)
         yield from self._directions(points)
+
+    def body_features(self, points: Array) -> Iterator[Array]:
+        """How each point lies in the body, and the body round the targets. Zeros without one."""
+        if self.body is None or self._body is None:
+            yield from np.zeros((BODY_FEATURES, len(points)))
+            return
+        bottom, top = (corner[2] for corner in self._reach(BODY_REACH_MM - 30))
+        held = np.column_stack([points[:, :2], points[:, 2].clip(bottom, top)])
+        yield self.body.contains(points + self.centre)
+        yield from (value_at(blur(self._body, *w), held) for w in ((2.5, 2), (6, 4), (16, 10)))
+        heights, areas = axial_areas(self._body)
+        beyond = self.beyond_mm(np.column_stack([0 * heights, 0 * heights, heights]))
+        level = np.exp(-beyond.max(axis=0).clip(0) / 10)
+        usual = np.average(areas, weights=level) + 1
+        # How much body lies just above and just below the targets, which scatters dose back.
+        ends = (np.exp(-(((beyond - 15) / 10) ** 2)) @ areas) * BODY_SPACING_MM[2] / (18 * usual)
+        yield from (np.full(len(points), each) for each in (np.sqrt(usual) / 200, *np.tanh(ends)))
+        yield np.sqrt(np.interp(held[:, 2], heights, areas)) / 200
+
+    @cached_property
+    def beams(self) -> BeamImages:
+        return BeamImages.of(*self._target_images, self._organs, self._body, self.gantry_deg)
+
+    @cached_property
+    def _body(self) -> Volume | None:
+        if self.body is None:
+            return None
+        low, high = np.clip(self.body.bounds - self.centre, *self._reach(BODY_REACH_MM))
+        grid = Grid.covering(low, high, BODY_SPACING_MM)
+        return Volume(grid, self.body.occupancy(grid.shifted(self.centre)))
+
+    def _reach(self, margin_mm: Array) -> tuple[Array, Array]:
+        low, high = self._targets.grid.bounds
+        return low - margin_mm, high + margin_mm
 
     def beyond_mm(self, points: Array) -> Array:
         """(2, n): how far each point lies above the targets' top, and below their bottom."""
@@ -210,16 +262,6 @@ class AnatomyImages:
         depth = np.arcsinh(np.maximum(depth_mm, 0) / 5)
         left, back, right, front = depth[:, ::4].T
         yield from (depth.min(axis=1), back, front, np.minimum(left, right))
-
-    def _rays(self, points: Array, gantry_deg: tuple[float, ...]) -> Iterator[Array]:
-        """How much target and organ each beam's ray through the point crosses, in millimetres."""
-        target = ray_integrals(blur(self._prescription, 2.5, 3, RAY_SPACING_MM), points, gantry_deg)
-        organ = ray_integrals(blur(self._organs, 2.5, 1.5, RAY_SPACING_MM), points, gantry_deg)
-        yield from (
-            _soft_sqrt(summary(target, axis=0)) / 3 for summary in (np.min, np.median, np.max)
-        )
-        yield from (_soft_sqrt(summary(organ, axis=0)) / 3 for summary in (np.min, np.mean))
-        yield from (np.exp(-target / 8).mean(axis=0), np.exp(-organ / 10).mean(axis=0))
 
 
 def side_of(points: Array) -> Array:

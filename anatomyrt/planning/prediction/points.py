@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from anatomyrt.arrays import Array
-from anatomyrt.geometry.grid import Grid
+from anatomyrt.geometry.grid import Grid, Volume, box_corners
 from anatomyrt.geometry.structure import Structure
 
 POINTS = 128
@@ -18,6 +18,7 @@ CANDIDATES = 10_000
 """About this many fill a structure, which puts a dozen in the smallest stratum."""
 MAX_CELLS = 300_000
 """Bounds the work for a structure that fills little of its box."""
+TISSUE_CANDIDATES = 40_000
 _IRRATIONAL = np.sqrt([[2, 3, 5, 7], [11, 13, 17, 19], [23, 29, 31, 37]])
 """Their multiples' fractional parts are evenly spread (a Kronecker sequence)."""
 
@@ -48,3 +49,19 @@ def stratified_draws(rough_dose: Array, priorities: Array, draws: int) -> Array:
     strata = (ranked[a : max(b, a + 1)] for a, b in pairwise(edges))
     turns = np.arange(draws)
     return np.column_stack([s[np.argsort(priorities[s])[turns % len(s)]] for s in strata])
+
+
+def tissue_points(dose: Volume, body: Structure | None) -> Array:
+    """Centres of the dose's voxels, spread evenly over the body, in an order that keeps them so.
+
+    Without a body, a voxel with no dose may be air, and is left out.
+    """
+    if body:
+        dose = dose.window(dose.grid.box_around(box_corners(body.bounds)))
+    if not dose.values.size:
+        return np.empty((0, 3))
+    fractions = np.arange(TISSUE_CANDIDATES)[:, None] * _IRRATIONAL[0, :3] % 1
+    index = (fractions * dose.grid.shape).astype(int)
+    points = dose.grid.to_world(index[:, ::-1])
+    # 0.01 mm off, so that a point on the skin always takes the same side.
+    return points[body.contains(points + 0.01) if body else dose.values[tuple(index.T)] > 0]

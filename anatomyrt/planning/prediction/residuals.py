@@ -1,4 +1,4 @@
-"""What the networks get wrong about one kind of structure: the trend, and the scatter round it."""
+"""What the networks get wrong: the trend in a DVH, and the scatter of DVHs and voxels."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -18,6 +18,7 @@ MAX_ERROR = 0.03
 """Larger errors, as shares of the prescription, are clipped so that no one plan sets the trend."""
 NEAREST_PEERS = 60
 BAND_QUANTILES = (0.1, 0.9)
+SPREAD_GROUPS = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +60,19 @@ def band_ends(expected: Array, peers_expected: Array, peers_errors: Array) -> Ar
     errors = np.take_along_axis(peers_errors, nearest, axis=0)
     # Ranks out of n + 1, so that the band holds its share of the next patient's values.
     return np.asarray(np.quantile(errors, BAND_QUANTILES, axis=0, method="weibull"))
+
+
+def voxel_margins(spreads: Array, errors: Array) -> Array:
+    """(2, n): a network's likely error at a point, and the margin that held its share of errors.
+
+    A network judges its errors by the plans that it saw, so these come from those that it did not.
+    """
+    groups = np.array_split(np.argsort(spreads), SPREAD_GROUPS)
+    share = BAND_QUANTILES[1] - BAND_QUANTILES[0]
+    table = np.array(
+        [(np.median(spreads[g]), np.quantile(np.abs(errors[g]), share)) for g in groups]
+    )
+    return np.vstack([table, 100 * table[-1]]).T  # Beyond the last group, in proportion.
 
 
 def _covariance(a: Array, b: Array) -> Array:

@@ -1,6 +1,7 @@
 """A matched patient's predicted 3D dose."""
 
 from dataclasses import replace
+from functools import partial
 
 from anatomyrt.errors import InputError
 from anatomyrt.io.library import Library
@@ -15,7 +16,7 @@ from anatomyrt.planning.review.expected_dose import require_dose_prediction
 from anatomyrt.planning.roles import BODY
 from anatomyrt.progress import Progress, silent, span
 from anatomyrt.workflows.planning.basis import as_matched
-from anatomyrt.workflows.planning.dose_model import dose_model, patient_images
+from anatomyrt.workflows.planning.dose_model import images_of, pool_model
 from anatomyrt.workflows.planning.found_contours import with_found_contours
 
 NO_BODY = (
@@ -43,19 +44,19 @@ def forecast_dose(
         Filters(**match.settings.filters),  # type: ignore[arg-type]
         protocol,
     )
-    model = pool.comparable and dose_model(library, pool.entries, span(progress, 0, 0.5))
+    model = pool_model(library, pool, span(progress, 0, 0.5))
     if not model:
         raise InputError(f"A 3D dose needs {MIN_CASES} comparable plans: add more to the library.")
     progress(0.5, "Predicting the dose")
     outlined = case if roles.body else with_found_contours(case, [BODY], library.answers)
     body = outlined.structures.get(roles.body or BODY)
     body = body if body and body.volume_cc and (roles.body or outlined is not case) else None
-    images = patient_images(case, roles, protocol)
+    images = images_of(case, roles, protocol)
     forecast = DoseForecast.of(
         {name: case.structures[name] for name in roles.targets.values()},
         {name: case.structures[name] for name in roles.organs.values()},
         body,
-        lambda points: roles.top_dose_gy * model.doses_at(images, points),
+        partial(model.doses_at, images),
     )
     notes = [note for note in outlined.notes if note not in case.notes] if body else [NO_BODY]
     return replace(forecast, raw=replace(forecast.raw, notes=tuple(notes)))

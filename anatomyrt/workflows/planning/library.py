@@ -34,7 +34,12 @@ from anatomyrt.progress import Progress, silent, span
 from anatomyrt.results import Result
 from anatomyrt.workflows.batch import executor, run_batch
 from anatomyrt.workflows.planning.audit import MIN_AUDITED
-from anatomyrt.workflows.planning.dose_model import describe_case, description_cache, dose_model
+from anatomyrt.workflows.planning.dose_model import (
+    describe_case,
+    description_cache,
+    dose_model,
+    usual_entries,
+)
 from anatomyrt.workflows.planning.options import CaseOptions
 
 PSEUDONYM_NOTE = "A case folder's name is stored as its id: it is taken to be a pseudonym."
@@ -42,7 +47,7 @@ UNLOCKS = {
     0: "planning and checking from the protocol's goals",
     1: "the closest anatomy, and organ objectives from what it achieved",
     MIN_AUDITED: "objectives from the best of three matches, and an audit of the library",
-    MIN_CASES: "a dose model, with a predicted DVH and its band for each organ",
+    MIN_CASES: "a dose model, with a predicted 3D dose and a band round each DVH",
 }
 """What a library of at least this many comparable plans gives."""
 
@@ -52,7 +57,7 @@ class Rejection(Result):
 
     Attributes:
         case: Its id.
-        problem: The cause, and the settings that would mend it. `reason` is the same as text.
+        problem: The cause, and the settings that would fix it. `reason` is the same as text.
         questions: The roles that each ambiguous structure name may play.
     """
 
@@ -259,8 +264,7 @@ def library_growth(library: str | Path | None = None, progress: Progress = silen
     count = 0
     if library and is_started(Path(library)):
         with Library.open(library) as opened:
-            usual = opened.protocol.targets[0].dose_gy, opened.protocol.fractions
-            count = sum(entry.is_comparable(*usual) for entry in opened.entries())
+            count = len(usual_entries(opened, opened.entries()))
     coming = {needed: what for needed, what in UNLOCKS.items() if needed > count}
     return Growth(
         cases=count,
@@ -313,7 +317,7 @@ def _store(
             _Job(s, protocol, answered, None if replace else digests.get(s.id), s.id in described)
             for s in sources
         ]
-        for outcome in run_batch(_prepare, jobs, pool, span(progress, 0, 0.8), "Imported"):
+        for outcome in run_batch(_prepare, jobs, pool, span(progress, 0, 0.5), "Imported"):
             case, value = outcome.item.source.id, outcome.value
             if outcome.problem:
                 value = Rejection(case=case, problem=outcome.problem)
@@ -330,9 +334,7 @@ def _store(
                 rejected.append(Rejection(case=case, problem=error.problem))
         entries = library.entries() if library else []
         if library and added:
-            usual = protocol.targets[0].dose_gy, protocol.fractions
-            comparable = [entry for entry in entries if entry.is_comparable(*usual)]
-            dose_model(library, comparable, span(progress, 0.8, 1))
+            dose_model(library, usual_entries(library, entries), span(progress, 0.5, 1))
     folders = any(isinstance(source, CaseSource) and source.is_case_folder for source in sources)
     return ImportResult(
         library=path,

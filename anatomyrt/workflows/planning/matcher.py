@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from anatomyrt.arrays import Device
 from anatomyrt.dose.dvh.metrics import Metric
@@ -28,7 +29,7 @@ from anatomyrt.planning.review import review
 from anatomyrt.planning.roles import Roles, with_derived
 from anatomyrt.progress import Progress, silent, span
 from anatomyrt.workflows.planning.basis import basis_of, planning_roles, volumes_of
-from anatomyrt.workflows.planning.dose_model import describe_case, descriptions, dose_model
+from anatomyrt.workflows.planning.dose_model import describe_case, description_of, pool_model
 from anatomyrt.workflows.planning.found_contours import FOUND_NOTE
 from anatomyrt.workflows.planning.options import CaseOptions, PredictionOptions, SearchOptions
 from anatomyrt.workflows.planning.source import ProtocolOnly, Source, prepared
@@ -135,7 +136,7 @@ class Matcher:
         """`model` must not have learned from the patient."""
         library, names = self.library, ranking.roles.names
         patient = describe_case(ranking.case, ranking.roles, library.protocol)
-        described = descriptions(library, [candidate.case for candidate in evidence.candidates])
+        model = model.for_patient(patient.has_body)
         forecasts = {
             names[role]: replace(each, doses=as_saved(each.doses), offsets=as_saved(each.offsets))
             for role, each in model.forecast(patient).items()
@@ -143,7 +144,9 @@ class Matcher:
         }
         candidates = []
         for candidate in evidence.candidates:
-            by_role = model.residuals(candidate.case, described[candidate.case])
+            by_role = model.residuals(
+                candidate.case, partial(description_of, library, candidate.case)
+            )
             residuals = {n: as_saved(by_role[role]) for role, n in names.items() if role in by_role}
             candidates.append(replace(candidate, residuals=residuals))
         withheld = [each.withheld for each in forecasts.values() if each.withheld]
@@ -167,7 +170,7 @@ class Matcher:
         start = time.perf_counter()
         case, roles, pool, library = ranking.case, ranking.roles, ranking.pool, self.library
         evidence = self.evidence(ranking, prediction.metrics)
-        if pool.comparable and (model := dose_model(library, pool.entries, progress)):
+        if model := pool_model(library, pool, progress):
             evidence = self.with_forecasts(evidence, ranking, model)
         search = "bounded" if len(pool.entries) <= SEARCHED_WHOLE else "shortlist"
         top = [candidate.case for candidate in evidence.candidates]

@@ -17,14 +17,20 @@ from anatomyrt.planning.audit.result import AuditResult, FlaggedCase, UnauditedC
 from anatomyrt.planning.audit.trial import METHODS, PatientTrial
 from anatomyrt.planning.entry import Entry
 from anatomyrt.planning.prediction.features import FEATURES_VERSION
-from anatomyrt.planning.prediction.model import MIN_CASES, MODEL_VERSION, stable_sample
+from anatomyrt.planning.prediction.model import (
+    LARGE_LIBRARY,
+    MIN_CASES,
+    MODEL_VERSION,
+    stable_sample,
+)
 from anatomyrt.progress import Progress, silent, span
 from anatomyrt.results import from_json, to_json
 from anatomyrt.workflows.batch import executor, run_batch
 from anatomyrt.workflows.planning.audit.trials import Group, GroupTrials, try_group
+from anatomyrt.workflows.planning.dose_model import dose_model, usual_entries
 
 GROUPS = 10
-"""The dose model is tested by ten-fold cross-validation."""
+"""A small library's dose model is tested by ten-fold cross-validation."""
 MAX_PLOTTED = 20
 """Patients in the plot of Dice, as in the anatomy-match paper's Figure 3."""
 MIN_AUDITED = 3
@@ -50,7 +56,7 @@ def audit_library(
     Args:
         library: The library's file.
         output: A folder for `audit.csv`, which holds every value, and `report.html`.
-        exact: Refit the dose model without each patient alone, rather than without a tenth of
+        exact: Refit the dose model without each patient alone, rather than without a share of
             the patients at a time. It takes longer.
         scheduler: A Dask scheduler's address. Its workers must see the library at the same path.
         workers: How many local processes to use; by default one for each core, up to 16.
@@ -115,6 +121,8 @@ def _run_groups(
     keys = {group: fingerprint(state, group.cases) for group in groups}
     done = {group: from_json(GroupTrials, library.cache(CACHE, keys[group])) for group in groups}
     waiting = [group for group in groups if done[group] is None]
+    if waiting and not exact and len(plans) > LARGE_LIBRARY:  # Or every worker would fit it.
+        dose_model(library, usual_entries(library, library.entries()), span(progress, 0, 0))
     progress(0, "Predicting each patient from the others")
     with executor(scheduler, workers) as pool:
         for outcome in run_batch(try_group, waiting, pool, span(progress, 0, 0.95), "Group"):
@@ -142,6 +150,13 @@ def _notes(cases: int, tried: int, has_model: bool, exact: bool) -> list[str]:
     if not has_model:
         notes.append(
             f"The dose model needs {MIN_CASES} other patients, so the band is from the matches."
+        )
+    elif cases > LARGE_LIBRARY:
+        notes.append(
+            "The dose model is refitted without each patient, with a small library's networks."
+            if exact
+            else "Each patient is predicted by the one network that did not see her. A new patient "
+            "gets the mean of all, which errs a little less."
         )
     elif not exact:
         notes.append(

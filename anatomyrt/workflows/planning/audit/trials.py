@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from statistics import fmean
 
@@ -13,17 +13,19 @@ from anatomyrt.planning.audit.baselines import Baselines, overlap_volume_histogr
 from anatomyrt.planning.audit.trial import PatientTrial, TrialValue
 from anatomyrt.planning.matching.anatomy import anatomy_of
 from anatomyrt.planning.matching.best_of_three import achieved, chosen, most_similar
+from anatomyrt.planning.matching.eligibility import Pool
 from anatomyrt.planning.matching.evidence import Evidence
 from anatomyrt.planning.matching.identity import possibly_same_patient
 from anatomyrt.planning.matching.ranking import TOP, Ranker
 from anatomyrt.planning.prediction.model import (
+    LARGE_LIBRARY,
     MIN_CASES,
     DoseModel,
     fit_dose_model,
     stable_sample,
 )
 from anatomyrt.planning.review.expected_dose import ExpectedDose
-from anatomyrt.workflows.planning.dose_model import descriptions
+from anatomyrt.workflows.planning.dose_model import description_of, pool_model
 from anatomyrt.workflows.planning.matcher import ORGAN_METRICS, TARGET_METRICS, Matcher, Ranking
 
 COMPARED_CASES = 80
@@ -70,15 +72,19 @@ class _Auditor:
             i for c in together for i in possibly_same_patient(library.entry(c), entries)
         }
         self._dvhs = cache(library.dvhs)
-        self._described = cache(lambda case: descriptions(library, [case])[case])
-        self._overlaps = cache(lambda case: overlap_volume_histograms(self._described(case)))
-        self._fitted = cache(lambda ids: fit_dose_model({c: self._described(c) for c in ids}))
+        self._described = cache(partial(description_of, library))
+        self._overlaps = cache(
+            lambda case: overlap_volume_histograms(description_of(library, case))
+        )
+        self._fitted = cache(
+            lambda ids: fit_dose_model({c: self._described(c) for c in ids}, quick=True)
+        )
 
     def run(self, case: str) -> PatientTrial:
         ranking = self._matcher.rank_stored(case)
         evidence = self._matcher.evidence(ranking)
         others = [entry.id for entry in ranking.pool.entries]
-        if ranking.pool.comparable and (model := self._model(others)):
+        if ranking.pool.comparable and (model := self._model(ranking.pool)):
             evidence = self._matcher.with_forecasts(evidence, ranking, model)
         picked = [c for name in evidence.personalised for c in chosen(most_similar(evidence, name))]
         peers = stable_sample(others) if ranking.pool.comparable else []
@@ -101,8 +107,14 @@ class _Auditor:
             ],
         )
 
-    def _model(self, others: list[str]) -> DoseModel | None:
-        """Without the whole group, unless that leaves too few: then without her alone."""
+    def _model(self, pool: Pool) -> DoseModel | None:
+        """Without the whole group, unless that leaves too few: then without her alone.
+
+        A large library's own model has a network that did not see her.
+        """
+        others = [entry.id for entry in pool.entries]
+        if len(others) >= LARGE_LIBRARY and not self._group.exact:
+            return pool_model(self._library, pool)
         for cases in ([case for case in others if case not in self._held_out], others):
             if len(cases) >= MIN_CASES:
                 return self._fitted(tuple(stable_sample(cases)))
