@@ -8,7 +8,7 @@ import pytest
 from anatomyrt.errors import InputError
 from anatomyrt.io.cases import read_case
 from anatomyrt.io.cases.folder import write_case_folder
-from anatomyrt.planning.prediction import network
+from anatomyrt.planning.prediction import model
 from anatomyrt.slicer_support.scene import segmentations, volumes
 from Testing.host.checks import RED, errors, pixels_of
 from Testing.KnowledgePlanning.small_clinic import (
@@ -177,7 +177,7 @@ def test_the_patient_id_reaches_the_script(host, matched, tmp_path):
 
 
 def test_a_withheld_prediction_can_be_chosen_and_has_no_band(host, tmp_path, monkeypatch):
-    monkeypatch.setattr(network, "MIN_STEPS", 100)
+    monkeypatch.setattr(model, "QUICK", model.QUICK._replace(steps=100))
     library = cohort.build(tmp_path, map(cohort.patient, range(20)))
     case = cohort.patient(100)
     cord = case.structures["SpinalCord"].shifted((0, -40, -10))
