@@ -6,6 +6,7 @@ from anatomyrt.errors import InputError
 from anatomyrt.io.protocol_file import BUILT_IN, parse_protocol, read_protocol
 from anatomyrt.io.protocol_table import GoalRow
 from anatomyrt.planning.definitions import Combination, Margin, parse_definition
+from anatomyrt.planning.roles import apply_protocol
 from anatomyrt.workflows.planning.protocols import edit_protocol, library_protocol
 
 SHEET = """\
@@ -133,8 +134,8 @@ def both_ways(folder, structure, goals, dose_gy=60, fractions=20):
     """A way to read the goals from a table, and one to read them from a protocol file."""
     role = f"goals = {goals!r}\n" if structure == "PTV" else ""
     organ = "" if role else f'[organs."{structure}"]\ngoals = {goals!r}\n'
-    text = f'name = "a"\nfractions = {fractions}\n[targets.PTV]\ndose_gy = {dose_gy}\n{role}{organ}'
-    (folder / "a.toml").write_text(text)
+    text = f'name = "a"\nsource = "ours"\nfractions = {fractions}\n[targets.PTV]\n'
+    (folder / "a.toml").write_text(f"{text}dose_gy = {dose_gy}\n{role}{organ}")
     sheet = "Structure,Goal\nPTV,\n" + "".join(f"{structure},{goal}\n" for goal in goals)
     return (
         lambda: imported(folder, sheet, dose_gy, fractions),
@@ -157,6 +158,8 @@ def both_ways(folder, structure, goals, dose_gy=60, fractions=20):
         ("PTV", "V107% > 2%", "a hot spot"),
         ("PTV", "R50% >= 4", "a worse index"),
         ("PTV", "D98% >= 95", "95%, 95 cGy or 95 Gy"),
+        ("PTV", "D2% <= 100", "add the unit"),
+        ("PTV", "D50% >= 98", "add the unit"),
         ("PTV", "D2cm <= 62", "add the unit"),
         ("Rectum", "Dmax <= 105", "add the unit"),
         ("Testes", "Dmean <= 200", "200 cGy"),
@@ -179,6 +182,9 @@ def test_a_likely_slip_is_a_question_in_a_table_and_in_a_file(tmp_path, structur
         ("Rectum", ["Dmean At Most 30 (35)"], 20, "Dmean <= 30, variation 35"),
         ("Liver", ["CV15Gy >= 700 cc"], 20, "CV15Gy[cc] >= 700"),
         ("Prostate", ["D99% >= 60"], 20, "D99% >= 60"),
+        ("Bladder", ["D95% >= 95%"], 20, "D95%[%] >= 95"),
+        ("Brain", ["V57Gy >= 98%"], 20, "V57Gy[%] >= 98"),
+        ("PTV", ["D2% <= 86"], 20, "D2% <= 86"),
         ("Nodes", ["Dmean >= 57"], 20, "Dmean >= 57"),
         ("Vertebrae", ["V20Gy[%] >= 90"], 20, "V20Gy[%] >= 90"),
         ("PTV", ["V100% <= 98%", "V100% >= 95%"], 20, "V100%[%] <= 98"),
@@ -197,6 +203,27 @@ def test_a_copy_of_a_built_in_protocol_holds_no_slip(name, tmp_path):
     assert read_protocol(tmp_path / "a.toml") == read_protocol(name)
 
 
-def test_a_stored_protocol_opens_with_its_slip():
-    text = read_protocol("cervix").text.replace("V50Gy[%] <= 50", "V50Gy[%] >= 50")
-    assert ">=" in {goal.sense for organ in parse_protocol(text, "").organs for goal in organ.goals}
+def test_a_stored_protocol_opens_and_warns_of_its_slip():
+    text = read_protocol("cervix").text.replace("V50Gy[%] <= 50", "V50Gy >= 50%", 1)
+    roles = apply_protocol(parse_protocol(text, ""), {"PTV": 50}, {"Rectum": "Rectum"}, 25)
+    assert "V50Gy[%] >= 50" in map(str, roles.goals)
+    (warning,) = roles.warnings
+    assert "Rectum: 'V50Gy >= 50%' asks for more dose" in warning
+
+
+@pytest.mark.parametrize("goal", ["Dmean ≥ 18", "Dmax<=90", "V20Gy[%] >= 70"])
+def test_a_file_of_the_first_release_opens_as_written(tmp_path, goal):
+    file = tmp_path / "a.toml"
+    text = f'{read_protocol("cervix").text}\n[organs.Vertebrae]\ngoals = ["{goal}"]\n'
+    file.write_text(text, "utf-8")
+    protocol = read_protocol(file)
+    assert protocol.organs[-1].goals[0].value == float(goal[-2:])
+    assert len(protocol.slips) == 1
+    file.write_text(text.replace("Dmax <= 52", "Dmax <= 104%"), "utf-8")
+    with pytest.raises(InputError, match="Vertebrae"):
+        read_protocol(file)
+
+
+def test_a_prescription_of_zero_is_a_mistake(tmp_path):
+    with pytest.raises(InputError, match="dose_gy of PTV"):
+        imported(tmp_path, "Structure,Goal\nPTV,\nNodes,Dmean >= 57 Gy\n", 0)

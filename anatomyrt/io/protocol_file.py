@@ -5,7 +5,7 @@ import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 from importlib import resources
 from pathlib import Path
@@ -24,6 +24,10 @@ BUILT_IN = ("cervix", "cervix-nodal-boost", "head-and-neck", "lung-sbrt", "prost
 MAX_FILE_BYTES = 1_000_000
 MAX_DEFINITIONS = 100  # Bounds the depth to which one is made from others.
 MAX_LISTED_MISTAKES = 50
+_FORMAT_1_GOAL = re.compile(
+    r"(Dmin|Dmax|Dmean|Duniform|gEUD|D[\d.]+(%|cc)|V[\d.]+Gy\[(%|cc)\])[<>≤≥]?=?[\d.]+"
+)
+"""The first release's only notation, less its spaces. A value had no unit, and a dose was in Gy."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,10 @@ class Mistakes(list[Mistake]):
 
 
 def read_protocol(source: str | Path) -> Protocol:
-    """Read a built-in protocol by name, or a protocol file."""
+    """Read a built-in protocol by name, or a protocol file.
+
+    A likely slip is refused, unless the first release could have opened the file.
+    """
     if str(source) in BUILT_IN:
         file = resources.files("anatomyrt") / "data" / "protocols" / f"{source}.toml"
         return parse_protocol(file.read_text(encoding="utf-8"), str(source))
@@ -72,8 +79,8 @@ def read_protocol(source: str | Path) -> Protocol:
         protocol = parse_protocol(path.read_text(encoding="utf-8-sig"), str(path))
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text: save it as UTF-8.") from error
-    if slips := list(find_slips(tomllib.loads(protocol.text))):
-        raise ProtocolError(str(path), [Mistake(f"{name}: {error}") for name, _, error in slips])
+    if protocol.slips and not _is_format_1(tomllib.loads(protocol.text)):
+        raise ProtocolError(str(path), [Mistake(slip) for slip in protocol.slips])
     return protocol
 
 
@@ -93,28 +100,25 @@ def is_protocol(source: str | Path) -> bool:
 
 
 def parse_protocol(text: str, source: str) -> Protocol:
-    """Without `find_slips`, so that what a library or a match has stored always opens."""
+    """Likely slips are only listed, so that what a library or a match has stored always opens."""
     mistakes = Mistakes()
     try:
-        protocol = _protocol(tomllib.loads(text), text, mistakes)
+        document = tomllib.loads(text)
+        protocol = _protocol(document, text, mistakes)
     except (ValueError, RecursionError) as error:
         raise ProtocolError(source, [*mistakes, Mistake(str(error))]) from error
     if mistakes:
         raise ProtocolError(source, mistakes)
-    return protocol
+    slips = tuple(f"{name}: {error}" for name, _, error in find_slips(document))
+    return replace(protocol, slips=slips)
 
 
 def find_slips(document: Mapping[str, Any]) -> Iterator[tuple[str, str, InputError]]:
     """The structure and text of each well-formed goal that was likely meant otherwise, and why."""
     levels = {name: table["dose_gy"] for name, table in document["targets"].items()}
     definitions = {name: str(text) for name, text in document.get("structures", {}).items()}
-    for name, table in (document["targets"] | document.get("organs", {})).items():
-        criteria: dict[str, Criterion] = {
-            item["aim"] if isinstance(item, dict) else item: objective_of(name, item)
-            for item in table.get("objectives", ())
-        }
-        goals = (*table.get("hard_limits", ()), *table.get("goals", ()))
-        criteria |= {text: parse_protocol_goal(name, text) for text in goals}
+    for name, table in role_tables(document).items():
+        criteria = _criteria_by_text(name, table)
         setting = GoalSetting(
             levels_gy=list(levels.values()),
             fractions=document["fractions"],
@@ -128,6 +132,26 @@ def find_slips(document: Mapping[str, Any]) -> Iterator[tuple[str, str, InputErr
                 require_meant(text, criterion, setting)
             except InputError as error:
                 yield name, text, error
+
+
+def role_tables(document: Mapping[str, Any]) -> dict[str, Any]:
+    """Each target's table, and then each organ's."""
+    return {**document.get("targets", {}), **document.get("organs", {})}
+
+
+def _criteria_by_text(name: str, table: Mapping[str, Any]) -> dict[str, Criterion]:
+    objectives: dict[str, Criterion] = {
+        item["aim"] if isinstance(item, dict) else item: objective_of(name, item)
+        for item in table.get("objectives", ())
+    }
+    goals = (*table.get("hard_limits", ()), *table.get("goals", ()))
+    return objectives | {text: parse_protocol_goal(name, text) for text in goals}
+
+
+def _is_format_1(document: Mapping[str, Any]) -> bool:
+    texts = [text for role in role_tables(document).items() for text in _criteria_by_text(*role)]
+    has_later_keys = "source" in document or "structures" in document
+    return not has_later_keys and all(_FORMAT_1_GOAL.fullmatch("".join(t.split())) for t in texts)
 
 
 def protocol_text(document: Mapping[str, Any], path: Sequence[str] = ()) -> str:

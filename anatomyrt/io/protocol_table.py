@@ -21,6 +21,7 @@ from anatomyrt.io.protocol_file import (
     parse_protocol,
     protocol_text,
     require_sensible,
+    role_tables,
     whole_fractions,
 )
 from anatomyrt.io.tables import CsvTable, column_key, read_table
@@ -98,7 +99,7 @@ def rows_of(protocol: Protocol) -> list[GoalRow]:
     """Its goals, objectives and definitions, as its file spells them."""
     document, rows = tomllib.loads(protocol.text), []
     definitions = dict(document.get("structures", {}))
-    for name, role in (document["targets"] | document.get("organs", {})).items():
+    for name, role in role_tables(document).items():
         own = [
             _row(name, priority, item)
             for priority, key in PRIORITIES.items()
@@ -172,8 +173,9 @@ def _document(
     except InputError:
         if not mistakes and not _has_mistakes(used):
             raise
+        # The rows' own mistakes are listed first, and any dose will do to find them.
         known, doses = {}, {name: 1 for name in names if TARGET_WORD.match(name)}
-    earlier = kept.get("targets", {}) | kept.get("organs", {})
+    earlier = role_tables(kept)
     roles: dict[str, dict[str, Any]] = {
         name: {"dose_gy": gy} | _carried(earlier, name, "aliases") for name, gy in doses.items()
     }

@@ -67,6 +67,8 @@ class Protocol:
     """Where its goals come from."""
     text: str = field(default="", repr=False, compare=False)
     """The file that this was read from."""
+    slips: tuple[str, ...] = field(default=(), compare=False)
+    """Goals that are used as written, but were likely meant with another sign or unit."""
 
     @property
     def personalised(self) -> tuple[str, ...]:

@@ -19,7 +19,7 @@ TREATED = (
 """Of the standard names, those of what a plan usually covers."""
 MIN_RELATIVE_DOSE = 10  # In a target. Its dose in cGy for Gy, or 0.95% for 95%, is about 1.
 MIN_COVERAGE_PERCENT = 85  # Of the volume or the prescription: under any usual coverage goal.
-MAX_HOT_VOLUME = 20  # In per cent or cc: the most that a limit on a hot spot allows.
+MAX_HOT_VOLUME = 20  # In per cent or cc: above any usual limit on a hot spot.
 MAX_COVERAGE_SHARE = 1.05  # Of the prescription: above any usual coverage goal outside SBRT.
 MAX_DOSE_SHARE = 1.15  # Above any usual maximum outside SBRT.
 MAX_SBRT_SHARE = 1 / 0.6  # RTOG 0813 prescribes to an isodose of 60% or more.
@@ -47,7 +47,7 @@ class GoalSetting:
 
 
 def require_meant(text: str, criterion: Criterion, setting: GoalSetting) -> None:
-    """Refuse a likely slip. A sign in words, and a unit after the value, are taken as meant."""
+    """Refuse a likely slip. A sign in words is taken as meant, and so is a plausible unit."""
     metric = Metric.parse(criterion.metric.replace(UNIFORM, "Dmean"))
     if has_bare_value(text):
         _require_clear_unit(text, criterion, metric, setting)
@@ -88,10 +88,12 @@ def _require_clear_unit(
     value, highest_gy = criterion.value, max(setting.levels_gy)
     if metric.kind in ("V", "CV") and criterion.sense == ">=" and 0 < value <= 1:
         raise InputError(f"{text!r} may mean {100 * value:g}% or {value:g}%: add the unit.")
+    # Such a value is too low for a target's maximum in per cent, so it is in Gy.
+    is_maximum = setting.own_gy == highest_gy and _is_peak(criterion, metric) and value < 100
     most_gy = MAX_DOSE_SHARE * highest_gy
     if setting.is_target and criterion.sense == ">=" and _is_coverage(criterion, metric):
         most_gy = MAX_COVERAGE_SHARE * (setting.own_gy or highest_gy)
-    elif setting.is_target and _is_sbrt(setting) and value <= 100:  # Its maximum is over 100%.
+    elif is_maximum or (setting.is_target and _is_sbrt(setting) and value <= 100):
         most_gy = MAX_SBRT_SHARE * highest_gy
     is_high = metric.is_dose and value >= MIN_COVERAGE_PERCENT and value > most_gy
     if is_high or (metric.kind == "D2cm" and value >= highest_gy):
@@ -116,22 +118,21 @@ def _reversed(criterion: Criterion, metric: Metric, setting: GoalSetting) -> str
     if not wants_more:
         is_cold = dose_gy <= (setting.own_gy or min(setting.levels_gy))
         return "poor coverage of a target" if is_cold and _is_coverage(criterion, metric) else ""
-    volume = criterion.value if metric.kind == "V" else metric.amount
-    is_peak = metric.kind in ("Dmax", "D", "V") and volume <= MAX_HOT_VOLUME
-    is_hot = is_peak and dose_gy > max(setting.levels_gy) and not _is_sbrt(setting)
-    return "a hot spot" if is_hot else ""
+    is_hot = _is_peak(criterion, metric) and dose_gy > max(setting.levels_gy)
+    return "a hot spot" if is_hot and not _is_sbrt(setting) else ""
 
 
 def _spares(criterion: Criterion, metric: Metric, setting: GoalSetting) -> bool:
     """Whether the structure is one to spare. Where its name does not tell, the goal's form does."""
     part = first_part(setting.name, setting.definitions)
+    covering_gy = MIN_COVERAGE_PERCENT / 100 * min(setting.levels_gy)
+    is_full_dose = _dose_gy(criterion, metric, setting) >= covering_gy
     if name := standard_name(part):
-        if not name.startswith(TREATED):
-            return True
+        if not name.startswith(TREATED):  # It is still the target of a whole-organ treatment.
+            return not (is_full_dose and _is_coverage(criterion, metric))
     elif re.search(r"(?i)[pcgi]tv|tumou?r|target|boost", part):
         return False
-    share = _dose_gy(criterion, metric, setting) / min(setting.levels_gy)
-    is_treated = metric.kind in ("Dmean", "Dmedian", "gEUD") and 100 * share >= MIN_COVERAGE_PERCENT
+    is_treated = is_full_dose and metric.kind in ("Dmean", "Dmedian", "gEUD")
     return not (is_treated or _is_coverage(criterion, metric))
 
 
@@ -140,6 +141,11 @@ def _is_coverage(criterion: Criterion, metric: Metric) -> bool:
         return metric.unit == "%" and criterion.value >= MIN_COVERAGE_PERCENT
     is_most = metric.amount_unit == "%" and metric.amount >= MIN_COVERAGE_PERCENT
     return metric.kind == "Dmin" or (metric.kind == "D" and is_most)
+
+
+def _is_peak(criterion: Criterion, metric: Metric) -> bool:
+    volume = criterion.value if metric.kind == "V" else metric.amount
+    return metric.kind in ("Dmax", "D", "V") and volume <= MAX_HOT_VOLUME
 
 
 def _is_in_range(criterion: Criterion, criteria: Sequence[Criterion]) -> bool:

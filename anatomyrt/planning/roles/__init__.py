@@ -75,7 +75,7 @@ class Roles:
     not_applicable: tuple[str, ...] = ()
     """Roles or structures whose limits the user sets aside where they cannot be judged."""
     assumed: tuple[str, ...] = ()
-    """What is taken from the protocol, or scaled from it, as warnings for every output."""
+    """Warnings for every output: what the protocol supplies, is scaled to, or may have wrong."""
     shared_gy: dict[str, float] = field(default_factory=dict)
     """The prescription of each structure that shares a level's, such as a CTV."""
 
@@ -186,9 +186,8 @@ def apply_protocol(
     shared |= {organs[o.name]: by_level[o.level] for o in present if o.level in by_level}
     applying = [o for o in protocol.organs if not o.level or o.level in by_level]
     # A CTV that is prescribed is the target, and keeps its own goals too.
-    places = {o.name: n for o in applying if o.level for n in spelled_as([*levels], o, {})} | {
-        **organs
-    }
+    places = {o.name: n for o in applying if o.level for n in spelled_as([*levels], o, {})}
+    places.update(organs)
     played = [*levels.items(), *((places[o.name], o) for o in applying if o.name in places)]
 
     def own(criterion: AnyCriterion, name: str) -> AnyCriterion:
@@ -234,7 +233,10 @@ def apply_protocol(
             for name, target in shared.items()
             if target in unmatched
         },
-        assumed=tuple(_target_warnings(prescription_gy, levels)),
+        assumed=(
+            *(f"Check the protocol's goal for {slip}" for slip in protocol.slips),
+            *_target_warnings(prescription_gy, levels),
+        ),
     )
 
 
