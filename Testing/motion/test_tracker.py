@@ -296,6 +296,7 @@ def test_the_quick_fit_agrees_with_full_registration():
 
 def test_memory_does_not_grow(monkeypatch):
     monkeypatch.setattr("anatomyrt.motion.tracker.XRAY_DELAY_S", 30)
+    monkeypatch.setattr("anatomyrt.motion.forecast.MAX_EXAMPLES", 50)
     tracker = Tracker(exact_model(), TrackerSettings(latency_s=0.2))
     frames, sizes = [PHANTOM.camera_frame(i / 4, 600) for i in range(18)], []
     for i in range(18 * 20):
