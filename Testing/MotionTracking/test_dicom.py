@@ -144,3 +144,19 @@ def test_another_patients_contours_are_questioned_edited_or_not(host, panel, pat
     for contours in (dicom.choice_of(uid), host.load_dicom(uid), edited):
         with pytest.raises(InputError, match="patient id"):
             logic.build(contours)
+
+
+def test_another_patients_trace_is_confirmed_for_that_file_alone(host, panel, patient, tmp_path):
+    logic, times = panel.logic, np.arange(0, 40, 0.1)
+    rows = "".join(f"{-(np.cos(0.8 * s) ** 4):.4f},0,{round(1000 * s)},0\n" for s in times)
+    for name in ("B2", "C3"):
+        (tmp_path / f"{name}.vxp").write_text(f"Patient_ID={name}\nScale_factor=10\n[Data]\n{rows}")
+    logic.load(patient)
+    host.enter("task", MANAGE)
+    host.enter("check_trace", tmp_path / "B2.vxp")
+    host.run("check_run")
+    assert host.widget("check_confirm_trace").text in host.widget("check_status").text
+    host.click("check_confirm_trace")
+    assert logic.check().breathing.regular == "passed"
+    with pytest.raises(InputError, match="Patient ID"):
+        logic.check(trace=tmp_path / "C3.vxp")

@@ -102,10 +102,11 @@ def _treat(host, panel):
     host.enter("skin_node", camera)
     with patch("MotionTrackingLib.gui.feeds.clock", clock := Clock()):
         session = start_live(host)
-        for frame in range(30):
-            clock.seconds = 0.4 * frame
+        for frame in range(40):
+            clock.seconds = 0.25 * frame
             camera.SetAndObservePolyData(models.polydata_of(model.skin.on_phase(frame % 10)))
             host.wait_until(lambda: session.frames > frame)  # noqa: B023
+        assert 0 < session.status.duty_cycle < 0.6
         assert np.linalg.norm(session.latest.position_mm - model.track("GTV").centres[9]) < 2
         yield "live"
         host.click("stop")

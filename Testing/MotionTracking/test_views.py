@@ -36,7 +36,7 @@ def test_contours_play_over_the_4dct_centred_on_the_tumour(host, sample):
 
 
 def test_each_view_mode_has_its_plots_and_colours(host, sample):
-    assert legend(shown_chart(host)) == ["GTV", "Lung_L", "Lung_R", "No motion"]
+    assert legend(shown_chart(host)) == ["GTV", "Lung_L", "Lung_R", "GTV, no motion"]
     host.click("show_variants")
     assert legend(shown_chart(host))[:3] == ["SurMod", "SurphaMod", "RoiMod"]
     tracked = sample.logic.review.results.find("Lung_L tracked")

@@ -39,6 +39,7 @@ class DayStep(MotionStep[DayStage]):
     def refresh(self) -> None:
         settings = self.logic.settings
         self._inputs.widget.visible = not self.logic.tracking.is_running
+        self.buttons["track_sample"].visible = not self.stage.model_path  # It would replace hers.
         self._contours.widget.visible = bool(settings.day or settings.day_contours)
         self._model.show(*self._describe_model())
 

@@ -35,7 +35,7 @@ def add_anatomy(
     skin = sequences.add_models(results, browser, SKIN, meshes)
     scale = colours.scale(results, "Motion colours", colours.PALE_TO_RED)
     _colour_in_3d(skin, MOTION, scale, _round_top(motion[MOTION].max()), SKIN_OPACITY, SKIN_COLOUR)
-    colours.legend(skin, _("Skin\nmotion\n(mm)"), views.three_d_ids())
+    _add_colour_bar(skin, _("Skin\nmotion\n(mm)"))
 
 
 def add_tracked(
@@ -68,7 +68,7 @@ def add_tracked(
         )
         models.set_look(outline, colours.distinct(index), outline=2).SetVisibility3D(False)
         if index == 0:
-            colours.legend(node, _("Error\n(mm)"), views.three_d_ids())
+            _add_colour_bar(node, _("Error\n(mm)"))
 
 
 def mark_worst_spot(results: ResultNodes, point_lps: Sequence[float]) -> None:
@@ -103,6 +103,13 @@ def set_visible(results: ResultNodes, names: Iterable[str], visible: bool) -> li
     return nodes
 
 
+def _add_colour_bar(node: Node, title: str) -> None:
+    """At the top right, clear of the orientation marker."""
+    bar = colours.legend(node, title, views.three_d_ids())
+    bar.SetPosition(0.98, 0.95)
+    bar.SetSize(0.13, 0.6)
+
+
 def _round_top(millimetres: float) -> float:
     """The top of a colour scale, whose five labels then fall on half millimetres."""
     return 2 * max(float(np.ceil(millimetres / 2)), 1)
@@ -128,4 +135,4 @@ def viewpoint(model: MotionModel) -> tuple[Array, float, Array]:
     skin = model.skin.reference.vertices
     middle, size = (skin.min(axis=0) + skin.max(axis=0)) / 2, np.ptp(skin, axis=0).max()
     side = model.up + 0.5 * np.cross(model.up, [0, 0, 1]) + [0, 0, -0.3]
-    return middle - 0.1 * size * model.up, 1.6 * size, side
+    return middle - 0.1 * size * model.up, 1.45 * size, side

@@ -95,7 +95,7 @@ def errors(results: ResultNodes, result: ValidationResult, chosen: str, variants
         title = _("{name}: the three model variants").format(name=chosen)
         curves = {name: (distinct(i), values) for i, (name, values) in enumerate(methods.items())}
     else:
-        title = _("Tracking error, and {name}'s with no motion").format(name=chosen)
+        title = _("Tracking error by phase")
         curves = {
             name: (distinct(index), scored[name][DEFAULT_VARIANT])
             for index, name in enumerate(result.structures)

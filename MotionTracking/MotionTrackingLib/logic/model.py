@@ -99,10 +99,6 @@ class ModelStage(PhasedStage[BuiltModel]):
         self.clear_nodes()
         self.viewpoint = [*anatomy_nodes.viewpoint(model)]
         anatomy_nodes.add_anatomy(self.results, self.scan.browser, model, self.structures)
-        if reused := len(summary.reused):
-            total = reused + len(summary.computed)
-            text = _("Reused {count} of {total} intermediate results.")
-            self.message = text.format(count=reused, total=total)
 
     def contours_to_edit(self, percent: float) -> Job[Node]:
         yield from self.begin()
