@@ -104,9 +104,9 @@ def set_visible(results: ResultNodes, names: Iterable[str], visible: bool) -> li
 
 
 def _add_colour_bar(node: Node, title: str) -> None:
-    """At the top right, clear of the orientation marker."""
+    """Clear of the orientation marker."""
     bar = colours.legend(node, title, views.three_d_ids())
-    bar.SetPosition(0.98, 0.95)
+    bar.SetPosition(0.98, 0.65)
     bar.SetSize(0.13, 0.6)
 
 

@@ -106,9 +106,8 @@ def errors(results: ResultNodes, result: ValidationResult, chosen: str, variants
         for name, (colour, values) in curves.items()
     ]
     if still:
-        series.append(
-            PlotSeries(_("No motion"), result.phases, np.array(still, float), GREY, "Dash")
-        )
+        label = _("{name}, no motion").format(name=chosen)
+        series.append(PlotSeries(label, result.phases, np.array(still, float), GREY, "Dash"))
     height = _("Centre error (mm)")
     return chart(results, "Error by phase", PHASE, height, series, title, y_range=(0, None))
 
