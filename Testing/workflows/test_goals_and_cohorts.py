@@ -164,6 +164,14 @@ def test_a_library_starts_from_derived_structures_and_review_takes_the_grammar(f
             review(result, added=[slip])
 
 
+def test_a_first_release_protocols_slip_is_a_warning_and_no_stored_note(folder, tmp_path):
+    file = tmp_path / "old.toml"
+    file.write_text(read_protocol("cervix").text.replace("V50Gy[%] <= 50", "V50Gy[%] >= 50", 1))
+    warnings = check_plan(file, folder / "plans" / "a").warnings
+    assert any("Rectum: 'V50Gy[%] >= 50' asks for more dose" in each for each in warnings)
+    assert not any("more dose" in n for n in assign_roles(patient(0), read_protocol(file)).notes)
+
+
 def test_a_cohort_check_keeps_every_other_patient(folder, check, tmp_path):
     result = check_cohort(folder / "ours.toml", folder / "plans", tmp_path, workers=1)
     assert result["cases"][0] == check

@@ -145,9 +145,11 @@ def assign_roles(
     # An answer may date from another patient, so it is shown with what the user set aside.
     waived = [*not_applicable, *(name for name in likely if answers.get(name, name) is None)]
     notes += [f"No {o.name} was found." for o in protocol.organs if o.name not in organs]
+    # A library stores the notes, which must not outlast a correction of its protocol.
+    about_case = [note for note in assumed if note not in _slip_warnings(protocol)]
     return replace(
         roles,
-        notes=(*assumed, *notes),
+        notes=(*about_case, *notes),
         missing_goals=(*(goal for t in lacking for goal in t.goals), *roles.missing_goals),
         unjudged=roles.unjudged | unreadable_organs(case, protocol, organs, answers),
         unprescribed=tuple(name for name in likely if name not in waived),
@@ -233,11 +235,12 @@ def apply_protocol(
             for name, target in shared.items()
             if target in unmatched
         },
-        assumed=(
-            *(f"Check the protocol's goal for {slip}" for slip in protocol.slips),
-            *_target_warnings(prescription_gy, levels),
-        ),
+        assumed=(*_slip_warnings(protocol), *_target_warnings(prescription_gy, levels)),
     )
+
+
+def _slip_warnings(protocol: Protocol) -> list[str]:
+    return [f"Check the protocol's goal for {slip}" for slip in protocol.slips]
 
 
 def _target_warnings(
