@@ -182,7 +182,7 @@ def test_a_cohort_check_keeps_every_other_patient(folder, check, tmp_path):
 
 
 def test_a_cohort_in_parallel_gives_each_patients_own_metrics(folder, tmp_path, cli):
-    asked = ["Dmean", "V90% <= 100%"]
+    asked = ["Dmean", "V90% at most 100%"]
     result = cohort_dvh(folder / "plans", asked, ["Rectum"], tmp_path, workers=2)
     rows = [(r["case"], r["structure"], r["verdict"]) for r in rows_in(result.table)]
     assert rows[1::2] == [("a", "Rectum", "passed"), ("c", "Rektum", "passed")]

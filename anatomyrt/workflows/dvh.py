@@ -12,9 +12,9 @@ from anatomyrt.arguments import checked
 from anatomyrt.arrays import Array
 from anatomyrt.dose.dvh import compute_dvh
 from anatomyrt.dose.dvh.goals import Goal
-from anatomyrt.dose.dvh.grammar import parse_goal
+from anatomyrt.dose.dvh.grammar import is_goal, parse_goal
 from anatomyrt.dose.dvh.histogram import Dvh
-from anatomyrt.dose.dvh.metrics import Metric, tidy
+from anatomyrt.dose.dvh.metrics import Metric
 from anatomyrt.dose.dvh.result import DvhResult, StructureMetrics
 from anatomyrt.errors import Hint, InputError
 from anatomyrt.io.cases import CaseSource, Paths, as_paths, read_case
@@ -72,7 +72,7 @@ class _Request:
     ) -> "_Request":
         if gy is not None and not 0 < gy < math.inf:
             raise InputError("The prescription must be above 0 Gy.")
-        goals = {text: parse_goal("", text) for text in texts if {"<", ">"} & set(tidy(text))}
+        goals = {text: parse_goal("", text) for text in texts if is_goal(text)}
         metrics = {
             t: Metric.parse(goals[t].metric if t in goals else t) for t in texts or DEFAULT_METRICS
         }

@@ -67,7 +67,13 @@ def parse_value(text: str, metric: str, prescription_gy: float) -> float:
     return float(found[1]) * (gy_per_unit(given.unit, prescription_gy) if own.is_dose else 1)
 
 
+def is_goal(text: str) -> bool:
+    """Whether it has a sign, which a metric alone lacks."""
+    return bool({"<", ">"} & set(_plain(text)))
+
+
 def has_bare_value(text: str) -> bool:
+    """Whether a goal states its unit neither after its value nor in brackets."""
     found = _GOAL.fullmatch(_plain(text))
     return bool(found and not found[4] and "[" not in found[1])
 
@@ -77,6 +83,7 @@ def sign_in_words(text: str) -> bool:
 
 
 def _plain(text: str) -> str:
+    """As `tidy`, with a sign that is in words as its symbol."""
     return tidy(text).replace("atleast", ">").replace("atmost", "<")
 
 
