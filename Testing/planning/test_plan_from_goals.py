@@ -21,6 +21,7 @@ from anatomyrt.planning.autoplan.hot_spots import find_hot_spots, isodose_levels
 from anatomyrt.planning.autoplan.patient import WATER_NAME, model_patient
 from anatomyrt.planning.autoplan.planner import plan_terms
 from anatomyrt.planning.case import Beam, Case
+from anatomyrt.workflows.inspect import inspect_paths
 from anatomyrt.workflows.planning.auto import PlanOutputs, plan_case, write_plan_report
 from anatomyrt.workflows.planning.basis import planning_roles, require_current, volumes_of
 from anatomyrt.workflows.planning.check import check_plan
@@ -263,6 +264,7 @@ def test_a_case_folder_may_list_its_contours_as_polygons(tmp_path):
     square = [(0, 0), (20, 0), (20, 10), (0, 10)]
     polygons = [[(x, y, z) for x, y in square] for z in (0, 2.5, 5, 7.5)]
     (tmp_path / "tumour-contours.json").write_text(json.dumps({"GTV": polygons}))
+    assert inspect_paths(tmp_path).cases[0].structures["GTV"].volume_cc == pytest.approx(2)
     write_volume(tmp_path / "ct.nrrd", Volume(GRID, np.zeros(GRID.shape, "i2")))
     assert read_case(tmp_path).structures["GTV"].volume_cc == pytest.approx(2)
     (tmp_path / "tumour-contours.json").write_text('{"GTV": [[1, 2, 3]]}')

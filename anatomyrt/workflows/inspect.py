@@ -120,8 +120,8 @@ def _with_fourdcts(found: Survey) -> tuple[Survey, list[PhaseTable]]:
     images = grouped(filter(image_stem, found.scan.other_files), lambda file: file.parent)
     sources = []
     for source in found.sources:
-        files = images[source.path] if source.is_case_folder else list(source.loose.paths)
-        table = None if source.linked else _image_table(files, found)
+        files = images.get(source.path, []) if source.is_case_folder else list(source.loose.paths)
+        table = _image_table(files, found) if files and not source.linked else None
         if table:
             tables.append(table)
         else:
