@@ -1,11 +1,10 @@
 """`anatomyrt beam`."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
-from anatomyrt.cli.common import FOLDER, job, output_file
+from anatomyrt.cli.common import EXISTING_FILE, FOLDER, job, output_file
 
 
 @click.group()
@@ -33,7 +32,7 @@ def fit(**arguments: Any) -> object:
 
 
 @beam.command()
-@click.argument("plan", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("plan", type=EXISTING_FILE)
 @output_file
 @click.option("--name", help="Which machine, or its new name.  [default: the plan's]")
 @job

@@ -38,6 +38,9 @@ def for_whole_plan(dose: str) -> str:
     return f"{WHOLE_PLAN}={dose}"
 
 
+fractions_option = click.option(
+    "--fractions", type=click.IntRange(1, 999), help="In place of the plan's."
+)
 case_options = together(
     click.option(
         "--prescription",
@@ -47,7 +50,7 @@ case_options = together(
         callback=pairs(float, for_whole_plan),
         help="A target's dose, in place of the plan's. Repeat for each target.",
     ),
-    click.option("--fractions", type=click.IntRange(1, 999), help="In place of the plan's."),
+    fractions_option,
     click.option(
         "--name",
         "names",
@@ -57,7 +60,12 @@ case_options = together(
         help="What a structure is; no ROLE for none. The library remembers it.",
     ),
 )
-plan_option = click.option("--plan", metavar="LABEL", help="Which of a patient's several plans.")
+plan_option = click.option(
+    "--plan", metavar="LABEL", help="Which of a patient's several plans, by label or case id."
+)
+reference_dose_option = click.option(
+    "--prescription-gy", type=float, help="What 100% is, for metrics such as V95%[%]."
+)
 sum_option = click.option(
     "--sum", "sum_plans", is_flag=True, help="Add up the doses of a course and its boost."
 )

@@ -1,4 +1,4 @@
-"""`dvh`."""
+"""`anatomyrt dvh`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from anatomyrt.cli.case_options import relative_option, sum_option
+from anatomyrt.cli.case_options import (
+    plan_option,
+    reference_dose_option,
+    relative_option,
+    sum_option,
+)
 from anatomyrt.cli.common import (
     EXISTING,
     FOLDER,
@@ -52,8 +57,8 @@ def cohort_ending(result: CohortDvh | CohortCheck) -> str:
     help='Such as Dmean, D95%, D0.1cc, V50Gy[%], CI or R50%; or a goal, such as "V95% >= 98".',
 )
 @click.option("--structure", "structures", multiple=True, help="Only the structures named.")
-@click.option("--plan", help="Which plan, by label or case id, where there are several.")
-@click.option("--prescription-gy", type=float, help="What 100% is, for metrics such as V95%[%].")
+@plan_option
+@reference_dose_option
 @click.option("--fractions", type=click.IntRange(1, 999), help="For EQD2, in place of the plan's.")
 @relative_option
 @sum_option

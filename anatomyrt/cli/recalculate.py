@@ -7,6 +7,7 @@ import click
 from anatomyrt.cli.case_options import (
     ct_curve_option,
     density_option,
+    fractions_option,
     plan_option,
     relative_option,
     take,
@@ -58,7 +59,7 @@ def _text(result: "RecalculationResult") -> str:
 @ct_curve_option
 @density_option
 @click.option("--body", metavar="STRUCTURE", help="The body contour, if it is not recognised.")
-@click.option("--fractions", type=click.IntRange(1, 999), help="In place of the plan's.")
+@fractions_option
 @click.option("--output-factor", type=float, default=1.0, help="Multiplies the dose.")
 @click.option("--spacing", "spacing_mm", type=float, metavar="MM", help="Of the dose grid.")
 @relative_option

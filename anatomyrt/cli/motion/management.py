@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from anatomyrt.cli.case_options import take
 from anatomyrt.cli.common import (
     EXISTING,
     EXISTING_FILE,
@@ -17,7 +18,6 @@ from anatomyrt.cli.common import (
 from anatomyrt.cli.motion.options import (
     motion_text,
     phase_table_option,
-    pop_fields,
     scan_options,
     structures_option,
     target_option,
@@ -139,7 +139,7 @@ trace_options = together(
 def _with_trace(arguments: dict[str, Any]) -> dict[str, Any]:
     from anatomyrt.workflows.motion.check import TraceOptions
 
-    options = TraceOptions(**pop_fields(TraceOptions, arguments))
+    options = take(TraceOptions, arguments)
     return arguments | {"trace_options": options}
 
 
@@ -196,5 +196,5 @@ def strategies(**arguments: Any) -> object:
     from anatomyrt.motion.management.margins import StrategySettings
     from anatomyrt.workflows.motion.strategies import strategies
 
-    settings = StrategySettings(**pop_fields(StrategySettings, arguments))
+    settings = take(StrategySettings, arguments)
     return strategies(settings=settings, **with_options(_with_trace(arguments)))

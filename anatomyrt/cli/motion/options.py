@@ -1,11 +1,11 @@
 """What the motion commands share."""
 
-from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from anatomyrt.cli.case_options import take
 from anatomyrt.cli.common import (
     EXISTING,
     EXISTING_FILE,
@@ -50,16 +50,11 @@ points_option = click.option(
 )
 
 
-def pop_fields(kind: type, arguments: dict[str, Any]) -> dict[str, Any]:
-    """Take out the command's arguments that are fields of a dataclass."""
-    return {f.name: arguments.pop(f.name) for f in fields(kind) if f.name in arguments}
-
-
 def with_options(arguments: dict[str, Any]) -> dict[str, Any]:
     """The command's arguments, with the shared ones gathered into `FourDCTOptions`."""
     from anatomyrt.workflows.motion.options import FourDCTOptions
 
-    options = FourDCTOptions(**pop_fields(FourDCTOptions, arguments))
+    options = take(FourDCTOptions, arguments)
     return arguments | {"options": options}
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from anatomyrt.cli.case_options import relative_option
+from anatomyrt.cli.case_options import plan_option, reference_dose_option, relative_option
 from anatomyrt.cli.common import (
     EXISTING,
     EXISTING_FILE,
@@ -74,8 +74,8 @@ def _dose_text(result: "DoseResult") -> str:
 @click.option("--session", type=EXISTING, help="The output of 'motion track', to accumulate over.")
 @click.option("--gated", is_flag=True, help="Use only the session's frames with the gate open.")
 @click.option("--phase", type=float, help="The reference anatomy.  [default: the mid-position]")
-@click.option("--prescription-gy", type=float, help="What 100% is, for metrics such as V95%[%].")
-@click.option("--plan", help="Which plan, by label or case id, where there are several.")
+@reference_dose_option
+@plan_option
 @relative_option
 @click.option("-o", "--output", type=FOLDER, metavar="DIR", help="Write tables and a report here.")
 @job(text=_dose_text, omit=("doses_gy", "static_curve", "accumulated_curve"))

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from anatomyrt.cli.case_options import take
 from anatomyrt.cli.common import (
     EXISTING,
     EXISTING_FILE,
@@ -12,7 +13,6 @@ from anatomyrt.cli.common import (
     output_folder,
     table,
 )
-from anatomyrt.cli.motion.options import pop_fields
 
 if TYPE_CHECKING:
     from anatomyrt.motion.results import TrackResult
@@ -74,8 +74,8 @@ def track(latency_ms: float, late_ms: float, **arguments: Any) -> object:
     from anatomyrt.motion.estimate import TrackerSettings
     from anatomyrt.workflows.motion.track import track
 
-    chosen = pop_fields(TrackerSettings, arguments)
-    settings = TrackerSettings(latency_s=latency_ms / 1000, late_s=late_ms / 1000, **chosen)
+    arguments |= {"latency_s": latency_ms / 1000, "late_s": late_ms / 1000}
+    settings = take(TrackerSettings, arguments)
     return track(settings=settings, **arguments)
 
 
