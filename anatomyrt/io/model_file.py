@@ -2,9 +2,7 @@
 
 import json
 import zipfile
-import zlib
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -17,6 +15,7 @@ from anatomyrt.geometry.grid import Grid, Volume
 from anatomyrt.geometry.surface import Surface
 from anatomyrt.hashing import file_sha256
 from anatomyrt.io.storage.outputs import Inputs, Output, claim_file
+from anatomyrt.io.storage.work_cache import DAMAGE, read_arrays
 from anatomyrt.motion.correlation import VARIANTS, Correlation
 from anatomyrt.motion.model import MotionModel, Track
 from anatomyrt.motion.patches import PATCH_COUNT, Patches
@@ -27,10 +26,6 @@ FORMAT = "AnatomyRT motion model"
 VERSION = 2
 """Format 2 added the targets, ROI types, case and frame ids, and whether it is of a phantom."""
 MAX_BYTES = 2 * 1024**3
-DAMAGE = (
-    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, MemoryError, TokenError),
-    *(LookupError, ValueError, TypeError, AttributeError, SyntaxError),
-)
 
 
 @checked
@@ -121,16 +116,16 @@ def read_model(path: Path | str) -> MotionModel:
     try:
         with zipfile.ZipFile(path) as archive:
             _require(sum(entry.file_size for entry in archive.infolist()) <= MAX_BYTES)
-        with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
-            header = json.loads(str(file["header"]))
-            _require(header["format"] == FORMAT)
-            if header["version"] > VERSION:
-                raise InputError(
-                    f"{path} is a motion model of format {header['version']}, newer than this "
-                    f"release reads ({VERSION}): update AnatomyRT."
-                )
-            _require(header["version"] >= 1)
-            return _decode(header, dict(file))
+        arrays = read_arrays(path)
+        header = json.loads(str(arrays["header"]))
+        _require(header["format"] == FORMAT)
+        if header["version"] > VERSION:
+            raise InputError(
+                f"{path} is a motion model of format {header['version']}, newer than this "
+                f"release reads ({VERSION}): update AnatomyRT."
+            )
+        _require(header["version"] >= 1)
+        return _decode(header, arrays)
     except DAMAGE as error:
         raise InputError(
             f"{path} is damaged or is not a motion model: restore it, or build it again."

@@ -13,9 +13,8 @@ from anatomyrt.arrays import Array
 from anatomyrt.errors import InputError
 from anatomyrt.geometry.grid import Volume
 from anatomyrt.geometry.surface import Surface
-from anatomyrt.io.model_file import DAMAGE
 from anatomyrt.io.storage.atomic import require_complete
-from anatomyrt.io.storage.work_cache import read_arrays, write_arrays
+from anatomyrt.io.storage.work_cache import DAMAGE, read_arrays, write_arrays
 from anatomyrt.motion.model import SKIN, MotionModel, lung_volumes_cc
 from anatomyrt.motion.scan import PreparedScan, nearest
 from anatomyrt.motion.segmentation.downsampling import reduced, window_around

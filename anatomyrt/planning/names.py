@@ -20,7 +20,6 @@ _JOINED_SIDES = {"left": "L", "right": "R", "lt": "L", "rt": "R", "l": "L", "r":
 _SIDE_ONLY_AT_END = ("der", "sin")  # Elsewhere they are German "the" and Spanish "without".
 _AID_MARKS = re.compile(r"[+&!<>=]|^\s*_")
 _AMBIGUOUS_MARKS = re.compile(r"[~*#?]|^\s*-|-\s*$")  # TG-263 marks a partial organ with ~.
-_REPEAT = re.compile(r" \(ROI \d+\)$")
 _MAX_WORDS_REORDERED = 4  # More words have too many orders to try.
 _TYPO_SIMILARITY = 0.84  # Just admits one wrong letter in seven.
 _MIN_STEM = 4  # A shorter word among others starts too many names.
@@ -53,6 +52,11 @@ def sides_of(name: str) -> tuple[str, ...]:
 def repeated_name(name: str, roi_number: int) -> str:
     """What the second of two structures with one name is called. Both have the same claim."""
     return f"{name} (ROI {roi_number})"
+
+
+def without_repeat(name: str) -> str:
+    """The name that `repeated_name` was given."""
+    return re.sub(r" \(ROI \d+\)$", "", name)
 
 
 def map_names(
@@ -137,7 +141,7 @@ def _words(spelling: str) -> list[str]:
 def _as_written(spelling: str) -> tuple[list[str], list[str]]:
     """Equal for spellings that differ only in case and separators."""
     marks = _AID_MARKS.findall(spelling) + _AMBIGUOUS_MARKS.findall(spelling)
-    return _words(_REPEAT.sub("", spelling)), marks
+    return _words(without_repeat(spelling)), marks
 
 
 def _look_up(words: list[str], table: dict[str, str]) -> str | None:
@@ -150,7 +154,7 @@ def _interpret(spelling: str) -> tuple[str | None, tuple[str, ...]]:
     """The certain name, and the possible ones."""
     if _AID_MARKS.search(spelling):
         return None, ()
-    name, possible = _interpret_words(_REPEAT.sub("", spelling))
+    name, possible = _interpret_words(without_repeat(spelling))
     if name and _AMBIGUOUS_MARKS.search(spelling):
         return None, (name, *possible)
     return name, possible

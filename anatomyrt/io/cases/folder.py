@@ -66,17 +66,14 @@ def read_case_folder(folder: Path, with_ct: bool = True, with_dose: bool = True)
     structures: dict[str, Structure] = {}
     case, densities, points_mm = _read_details(folder / DETAILS_FILE)
     require_placed_alike(files := image_files(folder))
-    for file in files:
+    for file in (*files, *filter(is_contours_file, sorted(folder.iterdir()))):
         role = (image_stem(file) or "").lower()
         if role in ("ct", "dose"):
             if volumes.setdefault(role, file) != file:
                 raise InputError(f"{folder.name} has two {role} files: remove one.")
             continue
-        for name, structure in read_structures(file).items():
-            if structures.setdefault(name, structure) is not structure:
-                raise InputError(f"{folder.name} has two structures named {name!r}: remove one.")
-    for file in filter(is_contours_file, sorted(folder.iterdir())):
-        for name, structure in _read_contours(file).items():
+        found = _read_contours(file) if is_contours_file(file) else read_structures(file)
+        for name, structure in found.items():
             if structures.setdefault(name, structure) is not structure:
                 raise InputError(f"{folder.name} has two structures named {name!r}: remove one.")
     if not structures:

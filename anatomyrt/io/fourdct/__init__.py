@@ -26,12 +26,12 @@ from anatomyrt.io.fourdct.order import (
 from anatomyrt.io.fourdct.structures import PhaseStructures, assign_structures
 from anatomyrt.io.fourdct.table import Corrections, PhaseRow, PhaseTable, find_phases
 from anatomyrt.motion.fourdct import FourDCT, Phase, fourdct_id
+from anatomyrt.motion.segmentation.downsampling import AIR_HU
 from anatomyrt.motion.targets import is_target
 from anatomyrt.planning.names import TARGETS, standard_name
 from anatomyrt.progress import Progress, silent, span
 from anatomyrt.synthetic import PHANTOM_LABEL
 
-AIR_HU = -1000
 _MIN_SHARED = 0.5  # Of the extent. Phases that share less are of different scans.
 MAX_FILLED_STEPS, MAX_FILLED_MM = 2.5, 6.0  # One lost slice, or a gap no wider than two of 3 mm.
 

@@ -1,6 +1,5 @@
 """Which phase each contour is on: what the user says, then its images, then its name."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from anatomyrt.io.fourdct.image_fit import within_one_breath
 from anatomyrt.io.fourdct.names import NameNumber, breath_in_name, number_in_name
 from anatomyrt.io.fourdct.table import PhaseTable
 from anatomyrt.motion.targets import alike_in_volume, is_target
+from anatomyrt.planning.names import without_repeat
 
 OTHER_IMAGE = "an image that is not one of the phases"
 SEVERAL_PHASES = "the images of several phases"
@@ -45,7 +45,7 @@ class DrawnStructure:
     @cached_property
     def name(self) -> str:
         """Less the mark of a repeated name, because each phase may have its own GTV."""
-        return re.sub(r" \(ROI \d+\)$", "", self.structure.name)
+        return without_repeat(self.structure.name)
 
     @cached_property
     def number(self) -> NameNumber | None:

@@ -8,9 +8,8 @@ import numpy as np
 
 from anatomyrt.errors import InputError
 from anatomyrt.geometry.grid import Volume
-from anatomyrt.io.model_file import DAMAGE
 from anatomyrt.io.storage.packing import pack, structure_from_plain, structure_to_plain, unpack_file
-from anatomyrt.io.storage.work_cache import read_arrays
+from anatomyrt.io.storage.work_cache import DAMAGE, read_arrays
 from anatomyrt.planning.case import Case
 
 

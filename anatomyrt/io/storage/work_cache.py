@@ -1,18 +1,28 @@
-"""A folder of intermediate results. It can be deleted at any time."""
+"""Named arrays in .npz files, and a folder of intermediate results kept in them."""
 
+import zipfile
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 
-from anatomyrt.io.model_file import DAMAGE
 from anatomyrt.io.storage.atomic import atomic_file
 from anatomyrt.motion.cache import Arrays
+
+DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, MemoryError, TokenError),
+    *(LookupError, ValueError, TypeError, AttributeError, SyntaxError),
+)
+"""What numpy raises on a damaged .npz file, and what decoding its wrong contents raises."""
 
 
 @dataclass(frozen=True)
 class WorkCache:
+    """The folder can be deleted at any time."""
+
     folder: Path
 
     def load(self, key: str) -> Arrays | None:

@@ -12,7 +12,7 @@ from pydicom import uid
 from pydicom.datadict import keyword_dict
 from pydicom.valuerep import EXPLICIT_VR_LENGTH_32
 
-from anatomyrt.io.dicom.files import UNDEFINED_LENGTH
+from anatomyrt.io.dicom.files import PIXEL_DATA, UNDEFINED_LENGTH
 
 HEADER_BYTES = 16384  # A longer header is left to pydicom.
 _SHARED_KEYWORDS = (
@@ -24,7 +24,7 @@ _SHARED_KEYWORDS = (
 )
 _CANON_TAGS = (0x70050010, 0x70050011, 0x70051049, 0x70051149)
 _SHARED = (*(keyword_dict[keyword] for keyword in _SHARED_KEYWORDS), *_CANON_TAGS)
-_SYNTAX, _CLASS, _UID, _POSITION, _PIXELS = 0x20010, 0x80016, 0x80018, 0x200032, 0x7FE00010
+_SYNTAX, _CLASS, _UID, _POSITION = 0x20010, 0x80016, 0x80018, 0x200032
 _WANTED = frozenset((*_SHARED, _SYNTAX, _UID, _POSITION))
 _LONG_VRS = frozenset(vr.encode() for vr in EXPLICIT_VR_LENGTH_32)
 _IMPLICIT, _EXPLICIT, _LENGTH = (struct.Struct(f).unpack_from for f in ("<HHI", "<HH2sH", "<I"))
@@ -67,7 +67,7 @@ def _top_level_values(start: bytes) -> dict[int, bytes]:
             place += 4
             (length,) = _LENGTH(start, place + 4)
         place += 8
-        if tag == _PIXELS and not depth:
+        if tag == PIXEL_DATA and not depth:
             return values
         if length == UNDEFINED_LENGTH:
             depth += 1
