@@ -21,6 +21,7 @@ from anatomyrt.io.dicom.files import (
     read_dataset,
     text,
 )
+from anatomyrt.io.dicom.plan import is_treatment
 
 JAW_AXES = {"X": 0, "ASYMX": 0, "Y": 1, "ASYMY": 1}
 ACCESSORIES = {
@@ -73,10 +74,6 @@ def read_beams(path: Path) -> list[TreatmentBeam]:
     if not found:
         raise InputError("The plan has no beam with monitor units: export it with its MU.")
     return found
-
-
-def is_treatment(beam: Dataset) -> bool:
-    return code(beam, "TreatmentDeliveryType") in ("", "TREATMENT", "CONTINUATION")
 
 
 def is_flattened(beam: Dataset) -> bool:

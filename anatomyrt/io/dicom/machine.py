@@ -8,8 +8,9 @@ from pydicom import Dataset
 
 from anatomyrt.dose.engine.machines import JAWS, Machine, built_in_machine, machine_with_leaves
 from anatomyrt.errors import Hint, InputError
-from anatomyrt.io.dicom.beams import JAW_AXES, is_flattened, is_treatment
+from anatomyrt.io.dicom.beams import JAW_AXES, is_flattened
 from anatomyrt.io.dicom.files import code, items, numbers, parsing, read_dataset, text
+from anatomyrt.io.dicom.plan import is_treatment
 
 DEVICE_TYPE = "RTBeamLimitingDeviceType"
 

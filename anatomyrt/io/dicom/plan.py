@@ -61,8 +61,7 @@ class Plan(Header):
         treating = [
             beam
             for beam in all_beams
-            if code(beam, "TreatmentDeliveryType") in ("", "TREATMENT")
-            and (not metersets or metersets.get(int(beam.BeamNumber), 0) != 0)
+            if is_treatment(beam) and (not metersets or metersets.get(int(beam.BeamNumber), 0) != 0)
         ]
         setups = items(dataset, "PatientSetupSequence")
         return cls(
@@ -96,6 +95,10 @@ class Plan(Header):
         """Groups may run in turn or together, so several of them give no one number."""
         counts = list(self.fraction_groups.values())
         return counts[0] if len(counts) == 1 and counts[0] > 0 else None
+
+
+def is_treatment(beam: Dataset) -> bool:
+    return code(beam, "TreatmentDeliveryType") in ("", "TREATMENT", "CONTINUATION")
 
 
 def _related(dataset: Dataset, *relationships: str) -> list[str]:
