@@ -50,7 +50,7 @@ class NodeOrigin:
 class _Original:
     series: Series
     grid: Grid
-    voxels: str
+    checksum: str
 
 
 def copy_files(files: dict[str, Path], output: Path, progress: Progress = silent) -> None:
@@ -108,9 +108,8 @@ def store_volumes(
         for number, file in enumerate(files, start=1):
             progress(0.4 + 0.6 * (number - 1) / len(files), "Copying the volumes from the scene")
             if study:
-                folder = (
-                    scratch / CT_FOLDER / f"{number}-CT"
-                )  # A name ending in a number is a phase.
+                # A folder's name that ended in a number would be read as a phase.
+                folder = scratch / CT_FOLDER / f"{number}-CT"
                 write_ct(folder, read_raw(file), study, position, file.stem, number)
             else:
                 write_volume(scratch / f"{file.stem}.nrrd", read_raw(file))
@@ -149,13 +148,14 @@ def _originals(origins: Sequence[NodeOrigin], progress: Progress) -> list[_Origi
     for count, series in enumerate(found):
         progress(count / len(found), "Comparing the scene with its DICOM files")
         ct = read_ct(series)
-        originals.append(_Original(series, ct.grid, _voxels(ct)))
+        originals.append(_Original(series, ct.grid, _checksum(ct)))
     return originals
 
 
-def _voxels(volume: Volume) -> str:
-    """Whatever their order and type, and the padding outside the field of view."""
-    return sha256(np.maximum(reordered(volume).values.astype(np.float32), MIN_HU) + 0)
+def _checksum(volume: Volume) -> str:
+    """Of the voxels, whatever their order and type, and the padding outside the field of view."""
+    values = np.maximum(reordered(volume).values.astype(np.float32), MIN_HU)
+    return sha256(values + 0)  # Adding zero turns -0.0 into 0.0.
 
 
 def _lies_on(volume: Volume, original: _Original) -> bool:
@@ -166,8 +166,8 @@ def _lies_on(volume: Volume, original: _Original) -> bool:
 
 
 def _unchanged(volume: Volume, originals: Sequence[_Original]) -> Series | None:
-    voxels = _voxels(volume)
-    return next((o.series for o in originals if o.voxels == voxels and _lies_on(volume, o)), None)
+    own = _checksum(volume)
+    return next((o.series for o in originals if o.checksum == own and _lies_on(volume, o)), None)
 
 
 def _place(volumes: Sequence[Volume], originals: Sequence[_Original], name: str) -> tuple[str, str]:

@@ -17,7 +17,7 @@ MIN_AID_SHARE_INSIDE = 0.5
 """A planning aid with less of its volume in the prescribed targets was made from another one."""
 SAMPLES = 2000
 HELPER_KINDS = ("CONTROL", "AVOIDANCE")
-"""The RT ROI Interpreted Types of a structure that only steers an optimiser."""
+"""The RT ROI Interpreted Types of a structure that is drawn only for an optimiser."""
 _TARGET_WORD = re.compile(
     r"(?i)[pcgi]tv|(?<![a-z])(?:[pcgi][\W_]t[\W_]v|[tz]v(?![a-z])|target|ziel|doelvol|cible)"
 )
