@@ -47,6 +47,14 @@ def test_beam_doses_with_points_beside_an_empty_dose_of_every_beam(tmp_path, syn
     assert read_case(tmp_path).prescription_gy == {"PTV": 45}
 
 
+def test_beam_doses_are_incomplete_without_a_continuation_beams(tmp_path):
+    structure_set, plan, _ = b.planned()
+    plan.BeamSequence[1].TreatmentDeliveryType = "CONTINUATION"
+    b.save(tmp_path, structure_set, plan, b.rtdose(plan, 0.5, 1))
+    with pytest.raises(InputError, match="lack beam 2"):
+        read_case(tmp_path, need_dose=True)
+
+
 def planes(plan, heights, factor=1.0, **attributes):
     """A dose as one file for each plane, each with a scaling of its own."""
     files = [b.rtdose(plan, factor, offsets=[0], start=z, **attributes) for z in heights]
