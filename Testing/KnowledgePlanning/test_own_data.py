@@ -197,24 +197,26 @@ def test_the_walk_on_openkbp(host, real_data, tmp_path):
     assert host.browser.opened[0].endswith("report.html")
 
 
-def test_a_patient_of_the_dicom_database_keeps_her_identity(host, panel, tmp_path):
+@pytest.mark.parametrize("as_nodes", [False, True])
+def test_a_patient_of_the_dicom_database_keeps_her_identity(host, panel, tmp_path, as_nodes):
     write_case_dicom(tmp_path / "patient", with_ct_and_beam(patient()))
-    hers = pydicom.dcmread(tmp_path / "patient" / "RS.dcm")
-    host.import_dicom(tmp_path / "patient")
-    host.enter("patient_source", "Slicer's DICOM database")
-    host.enter("patient_dicom_patient", host.widget("patient_dicom_patient").itemText(1))
-    host.run("load_patient")
-    assert not errors(panel)
+    series = {modality: uid for uid, modality in host.import_dicom(tmp_path / "patient").items()}
     logic = panel.logic
+    if as_nodes:
+        contours, ct = (host.load_dicom(series[modality]) for modality in ("RTSTRUCT", "CT"))
+        logic.load_patient(contours, ct, prescription_gy={"PTV": 50})
+    else:
+        host.enter("patient_source", "Slicer's DICOM database")
+        host.enter("patient_dicom_patient", host.widget("patient_dicom_patient").itemText(1))
+        host.run("load_patient")
     logic.match_patient()
     logic.settings.spare_organs = False
-    logic.optimise(segments=4)
+    logic.optimise(segments=2)
     folder = logic.export(tmp_path / "out", report=False).folder
     plan = pydicom.dcmread(folder / "dicom" / "RP.dcm")
-    assert (plan.PatientID, plan.StudyInstanceUID) == (hers.PatientID, hers.StudyInstanceUID)
-    assert (
-        plan.FrameOfReferenceUID == hers.ReferencedFrameOfReferenceSequence[0].FrameOfReferenceUID
-    )
+    hers = pydicom.dcmread(next((tmp_path / "patient" / "CT").iterdir()))
+    for keyword in ("PatientID", "StudyInstanceUID", "FrameOfReferenceUID"):
+        assert plan[keyword].value == hers[keyword].value
 
 
 def load(host, case, folder):

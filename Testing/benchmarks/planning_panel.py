@@ -8,6 +8,7 @@ from anatomyrt.workflows.planning.library import add_cases
 from anatomyrt.workflows.planning.sample import make_sample
 from Testing.benchmarks.harness import DATA, Timing, timed
 from Testing.benchmarks.panels import longest_pause, open_host
+from Testing.KnowledgePlanning.small_clinic import CHECKING
 
 
 def run(large):
@@ -26,18 +27,21 @@ def run(large):
         host.enter("export_folder", home / "exports")
 
         def job(button):
+            text = host.widget(button).text
             seconds, pause = timed(partial(longest_pause, host, button))
             note = f"longest pause {pause:.2f} s"
-            return Timing(f"{host.widget(button).text}, {label}", "panel", seconds, note=note)
+            return Timing(f"{text}, {label}", "panel", seconds, note=note)
 
         timings = [job(button) for button in ("open_library", "load_patient", "match")]
         selecting, _ = timed(partial(host.click_row, "matches", 1))
         rejecting, _ = timed(partial(host.click, "reject"))
         timings += [
             Timing("Show another match", "panel", selecting),
-            Timing("Reject it, and update the objectives", "panel", rejecting),
+            Timing("Reject it, and update the objectives and the dose", "panel", rejecting),
             job("optimise"),
             job("export"),
         ]
+        host.enter("task", CHECKING)
+        timings.append(job("check"))
         host.finish()
     return timings

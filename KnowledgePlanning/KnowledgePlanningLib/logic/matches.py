@@ -142,7 +142,8 @@ class MatchStage(ShownStage[SavedMatch]):
             return _("Match the patient first.")
         if reasons := dose_withheld(match):
             return " ".join(reasons)
-        return "" if self.current.forecast else _("Match again, to predict the 3D dose.")
+        file = self.current.forecast
+        return "" if file and file.exists() else _("Match again, to predict the 3D dose.")
 
     def inputs(self) -> object:
         search = {key: value for key, value in vars(self._search()).items() if key != "device"}
@@ -269,6 +270,7 @@ class MatchStage(ShownStage[SavedMatch]):
 
     def _read_forecast(self) -> DoseForecast | None:
         if (file := self.current.forecast) and self._forecast[0] != self.fingerprint:
+            case_nodes.set_prediction(self.results, None, 0)  # Or a damaged file would leave it.
             self._forecast = self.fingerprint, read_forecast(file)
         return self._forecast[1]
 

@@ -68,5 +68,4 @@ def _lines(plans: Plans) -> list[plots.Line]:
 
 def _chart(results: ResultNodes, title: str, series: Sequence[PlotSeries]) -> Node:
     axes = _("Dose (Gy)"), _("Volume (%)")
-    ranges = {"x_range": (0, None), "y_range": (0, 100)}
-    return plots.chart(results, CHART, *axes, series, title=title, **ranges)
+    return plots.chart(results, CHART, *axes, series, title, x_range=(0, None), y_range=(0, 100))

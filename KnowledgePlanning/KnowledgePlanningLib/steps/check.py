@@ -80,12 +80,11 @@ def _hotter_row(region: HotRegion) -> list[str]:
 
 def _outcome(check: CheckResult, is_sum: bool) -> tuple[str, str]:
     worse = ", ".join(
-        f"{name} {metric}"
+        name
         for name, metrics in check.predictions.items()
-        for metric, row in metrics.items()
-        if row.verdict == "worse"
+        if any(row.verdict == "worse" for row in metrics.values())
     )
-    lines = [_("Worse than predicted: {metrics}.").format(metrics=worse)] if worse else []
+    lines = [_("Worse than predicted: {structures}.").format(structures=worse)] if worse else []
     kind = _("Summed course") if is_sum else _("Clinical plan")
     title = f"{kind}, {course_text(check.prescription_gy, check.fractions)}"
     text, tint = judgement(title, check, *lines, check.verdict)

@@ -48,7 +48,7 @@ class ImportStep(Step[KnowledgePlanningLogic, ImportStage]):
         self._questions = form.table("questions", columns, tip.format(no=NO_ROLE), 3)
         self._questions.on_edit([ANSWER_COLUMN], self._answer)
         self._files = InspectionTable(form, "plan_files")
-        stated = form.folded(_("If the files leave it open"), "stated")
+        stated = form.folded(_("Prescription and targets"), "stated")
         tip = _("Replaces every plan's own: a dose in Gy, or each target's, as PTV1=70; PTV2=56.")
         stated.text(S.plans_prescription, _("Prescription"), tip, _("from each plan"))
         tip = _("Replaces every plan's own.")

@@ -63,7 +63,7 @@ class PatientStep(Step[KnowledgePlanningLogic, PatientStage]):
         self._files = InspectionTable(
             form.folded(_("Files used and skipped"), "files"), "patient_files"
         )
-        stated = form.folded(_("If the files leave it open"), "stated")
+        stated = form.folded(_("Plan and fractions"), "stated")
         stated.text(S.plan_label, _("Plan"), _("Which of several plans, by its label or id."))
         box = stated.number(S.fractions, _("Fractions"), _("In place of the plan's."), (0, 99))
         box.specialValueText = _("from the plan")

@@ -25,6 +25,11 @@ class ViewControls(ViewStep[KnowledgePlanningLogic, PlanningView]):
         shown.row(left, right, structure, plane)
         super().build(form)
 
+    def enter(self) -> None:
+        if self.stage.layers() and not self.logic.settings.left:  # As in a scene of version 0.1.
+            self.stage.show_latest()
+        super().enter()
+
     def refresh(self) -> None:
         super().refresh()
         self._shown.widget.visible = bool(self.stage.layers())
