@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from slicer.i18n import tr as _
 
@@ -42,6 +42,18 @@ class OpenedLibrary:
     """The working copy of a protocol that is used with no library."""
 
 
+@dataclass(frozen=True)
+class Cases:
+    """A record is parsed once, where a bare list would be at every refresh."""
+
+    rows: list[StoredPlan]
+
+
+def _as_record(stored: Any) -> Any:
+    """Version 0.1 stored the bare list."""
+    return {"rows": stored} if isinstance(stored, list) else stored
+
+
 class LibraryStage(Stage[OpenedLibrary]):
     key, title = "library", _("Choose the library or goals")
     result_type = OpenedLibrary
@@ -49,7 +61,7 @@ class LibraryStage(Stage[OpenedLibrary]):
     """While a job writes to the library's file."""
     _draft = Stored[ProtocolTable](ProtocolTable, "library.draft")
     """Edits to a library's protocol, until they are stored in it."""
-    _cases = Stored[list[StoredPlan]](list[StoredPlan], "library.cases")
+    _cases = Stored[Cases](Cases, "library.cases", _as_record)
     _contents = Stored[str](str, "library.contents")
     _table = Stored[ProtocolTable](ProtocolTable, "library.protocol")
     _table_of = Stored[str](str, "library.protocol_of")
@@ -101,7 +113,7 @@ class LibraryStage(Stage[OpenedLibrary]):
 
     @property
     def cases(self) -> list[StoredPlan]:
-        return self._cases if self.done and self._cases else []
+        return self._cases.rows if self.done and self._cases else []
 
     @property
     def destination(self) -> Path:
@@ -215,7 +227,7 @@ class LibraryStage(Stage[OpenedLibrary]):
         summary = _("Protocol {name}; cases: {count}.").format(name=listing.protocol, count=count)
         if computed:
             summary += " " + _("Computed plans: {count}.").format(count=computed)
-        self._cases = listing.cases
+        self._cases = Cases(listing.cases)
         return OpenedLibrary(summary, len(listing.cases), growth_text(self.file))
 
     def _forget_cases(self) -> None:

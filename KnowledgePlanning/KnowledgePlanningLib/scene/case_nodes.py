@@ -38,7 +38,7 @@ MARKER: Colour = (1, 1, 1)
 MARKER_RADIUS_MM = 8
 # Chosen by eye: the top of the colour wash over the prescription, and the view round the targets.
 WASH_TOP, WASH_OPACITY, FILL, MARGIN_MM = 1.1, 0.45, 0.3, 50
-MAX_GAMMA, MAX_UNCERTAINTY = 2.0, 0.2  # Twice the pass mark; a share of the prescription.
+MAX_GAMMA, MAX_UNCERTAINTY = 2.0, 0.15  # Twice the pass mark; a share of the prescription.
 PREDICTED_DOSE, UNCERTAINTY = "Predicted dose", "Uncertainty of the prediction"
 AIR_HU = -1000
 
