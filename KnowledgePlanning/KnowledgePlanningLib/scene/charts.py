@@ -32,7 +32,7 @@ def one_dvh(
     is_withheld: bool,
 ) -> Node:
     series = [
-        PlotSeries(label, curves[structure], CURVE_PERCENTS, colour, line)
+        _dvh(label, curves[structure], colour, line)
         for (label, curves), line in zip(plans, _lines(plans), strict=True)
         if structure in curves
     ]
@@ -49,7 +49,7 @@ def all_dvhs(results: ResultNodes, palette: Mapping[str, Colour], plans: Plans) 
         names[i] for i in np.linspace(0, len(names) - 1, min(len(names), MAX_CURVES), dtype=int)
     ]
     series = [
-        PlotSeries(name * (line == "Solid"), curves[name], CURVE_PERCENTS, palette[name], line)
+        _dvh(name if line == "Solid" else "", curves[name], palette[name], line)
         for (label, curves), line in zip(plans, _lines(plans), strict=True)
         for name in drawn
         if name in curves
@@ -59,6 +59,11 @@ def all_dvhs(results: ResultNodes, palette: Mapping[str, Colour], plans: Plans) 
     if len(drawn) < len(names):
         title += " " + _("({0} of {1})").format(len(drawn), len(names))
     return _chart(results, title, series)
+
+
+def _dvh(name: str, doses: ArrayLike, colour: Colour, line: plots.Line) -> PlotSeries:
+    """It runs on to the axis, since all of a structure gets at least no dose."""
+    return PlotSeries(name, np.append(doses, 0), np.append(CURVE_PERCENTS, 100), colour, line)
 
 
 def _lines(plans: Plans) -> list[plots.Line]:
