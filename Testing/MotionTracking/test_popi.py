@@ -37,7 +37,7 @@ def walk(host, folder, output):
     assert set(segments) == {"Skin", "Lung_L", "Lung_R"}
     paint_ball(editing, "GTV", TUMOUR_ON_PHASE_10, 12.5)
     host.open("MotionTracking")
-    panel.logic.settings.vertices, panel.logic.settings.interior = 600, False
+    panel.logic.settings.interior = False
     yield from _build(host, output / "model")
     yield from _manage(host, output / "decision")
     yield from _treat(host, panel)
