@@ -14,7 +14,8 @@ BLUR_REACH = 3.5
 
 def value_at(image: Volume, points: Array) -> Array:
     """Interpolated, and zero beyond the image."""
-    index = image.grid.to_index(points).T[::-1]
+    steps = image.grid.axes.diagonal()
+    index = [(points[:, axis] - image.grid.origin[axis]) / steps[axis] for axis in (2, 1, 0)]
     return np.asarray(ndimage.map_coordinates(image.values, index, order=1))
 
 

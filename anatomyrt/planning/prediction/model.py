@@ -39,7 +39,7 @@ MIN_CASES, MAX_CASES = 20, 400
 LARGE_LIBRARY = 40
 """From this many plans, the networks are larger and take too long to fit again for one patient."""
 QUICK = Effort(networks=8, steps=300, beam_widths=(12, 8), widths=(48, 32), batch_tissue=192)
-FULL = Effort(networks=6, steps=3500, beam_widths=(32, 24), widths=(96, 64), batch_tissue=512)
+FULL = Effort(networks=6, steps=3500, beam_widths=(32, 24), widths=(96, 64, 64), batch_tissue=1024)
 FULL_EFFORT_CASES = 200
 """A smaller library's networks take fewer steps, since more would only fit its plans' quirks."""
 MIN_FOLDS = 5

@@ -252,16 +252,17 @@ class AnatomyImages:
         angles = np.arange(16) * np.pi / 8
         directions = np.array([np.cos(angles), np.sin(angles), 0 * angles]) / HULL_SOFTNESS_MM
         # The logarithm of a sum of exponentials is a soft maximum.
-        sums = np.full((len(points), len(angles)), 1e-30)
+        heights, plane = np.unique(points[:, 2], return_inverse=True)
+        sums = np.full((len(heights), len(angles)), 1e-30)
         for image in (self._targets, self._organs):
             reach = np.exp(first_plane(image) @ directions)
             planes = image.values.reshape(len(image.values), -1) @ reach
-            apart = np.abs(points[:, 2:] - coordinates(image.grid, 2))
+            apart = np.abs(heights[:, None] - coordinates(image.grid, 2))
             sums += np.maximum(1 - apart / HULL_SOFTNESS_MM, 0) @ planes
-        depth_mm = HULL_SOFTNESS_MM * (np.log(sums) - points @ directions)
-        depth = np.arcsinh(np.maximum(depth_mm, 0) / 5)
-        left, back, right, front = depth[:, ::4].T
-        yield from (depth.min(axis=1), back, front, np.minimum(left, right))
+        depth_mm = HULL_SOFTNESS_MM * (np.log(sums)[plane] - points @ directions)
+        left, back, right, front = depth_mm[:, ::4].T
+        depths = (depth_mm.min(axis=1), back, front, np.minimum(left, right))
+        yield from np.arcsinh(np.maximum(depths, 0) / 5)
 
 
 def side_of(points: Array) -> Array:

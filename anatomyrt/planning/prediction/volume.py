@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Self
 
 import numpy as np
@@ -16,8 +17,10 @@ GRID_MM, FINE_GRID_MM, SMALL_TARGET_CC = 3.0, 2.0, 50
 """As an automatic plan's dose grid."""
 MASK_VOXEL_MM = (1.9, 6.0)
 """Masks with voxels of such a size lend their lattice to the dose, so nothing is resampled."""
-MAX_STEP_MM, DETAIL_MM = 6.0, 12.0
-"""Further than the second from the targets, the dose is interpolated over up to the first."""
+DETAIL_MM, IN_FIELD_STEP_MM = 12.0, 6.0
+"""Further than the first from the targets, the dose is interpolated over up to the second."""
+FIELD_MM, OUT_OF_FIELD_STEP_MM = 40.0, 15.0
+"""Likewise above and below the targets, where only scatter reaches."""
 NO_BODY_MM = 30.0
 """How far round the targets is predicted where the skin is unknown."""
 DVH_SAMPLES = 12_000
@@ -80,7 +83,7 @@ class DoseForecast:
             name: _distances(each, grid, DETAIL_MM if body or name in organs else NO_BODY_MM)
             for name, each in structures.items()
         }
-        region = body.occupancy(grid) > 0.01 if body else np.zeros(grid.shape, bool)
+        region = body.mask(grid) if body else np.zeros(grid.shape, bool)
         detailed, owned = np.zeros((2, *grid.shape), bool)
         for name, (voxels, mm) in distances.items():
             owned.flat[voxels[mm == 0]] = True
@@ -88,7 +91,10 @@ class DoseForecast:
                 detailed.flat[voxels[mm <= DETAIL_MM]] = True
                 region.flat[voxels] |= body is None
         region |= owned
-        values = _evaluated(predict, grid, region, detailed & region)
+        heights = grid.centres(region)[:, 2]
+        in_field = region.copy()
+        in_field[region] = (heights > low[2] - FIELD_MM) & (heights < high[2] + FIELD_MM)
+        values = _evaluated(predict, grid, region, in_field, detailed & region)
         footprints = {}
         for name, (voxels, mm) in distances.items():
             kept = (mm == 0) | (region & ~owned).flat[voxels] & (mm <= DETAIL_MM)
@@ -163,30 +169,36 @@ def _dvh_points(structure: Structure, grid: Grid) -> Array:
 
 
 def _evaluated(
-    predict: Callable[[Array], Array], grid: Grid, region: Array, detailed: Array
+    predict: Callable[[Array], Array], grid: Grid, region: Array, in_field: Array, detailed: Array
 ) -> Array:
-    """At every detailed voxel, and elsewhere at a coarser lattice that is then interpolated."""
-    steps = np.maximum(MAX_STEP_MM / grid.spacing[::-1] + 1e-6, 1).astype(int)
-    nodes = np.zeros(grid.shape, bool)
-    nodes[tuple(slice(None, None, step) for step in steps)] = True
-    nodes &= region
-
-    def spread(values: Array) -> Array:
-        for axis, step in enumerate(steps):
-            if step > 1:
-                values = ndimage.convolve1d(
-                    values, np.bartlett(2 * step + 1)[1:-1], axis, mode="constant"
-                )
-        return values
-
-    support = spread(nodes.astype(np.float32))
-    # Near the skin some of a voxel's nodes are missing, and it is predicted directly.
-    direct = nodes | detailed | region & (support < 0.7)
+    """At every detailed voxel, and elsewhere at coarser lattices that are then interpolated."""
+    direct, zones = detailed.copy(), []
+    # Near the skin some of a voxel's nodes are missing. With too few, it is predicted directly.
+    for zone, step_mm, min_support in (
+        (in_field, IN_FIELD_STEP_MM, 0.7),
+        (region & ~in_field, OUT_OF_FIELD_STEP_MM, 0.01),
+    ):
+        steps = np.maximum(step_mm / grid.spacing[::-1] + 1e-6, 1).astype(int)
+        lattice = tuple(slice(None, None, step) for step in steps)
+        support = _between_nodes(zone[lattice], steps, grid)
+        direct[lattice] |= zone[lattice]
+        direct |= zone & (support < min_support)
+        zones.append((zone, steps, lattice, support))
     values = np.zeros((2, *grid.shape), np.float32)
     values[:, direct] = predict(grid.centres(direct))
-    between = region & ~direct
-    for image in values:
-        image[between] = spread(image * nodes)[between] / support[between]
+    for (zone, steps, lattice, support), image in product(zones, values):
+        between = zone & ~direct
+        sums = _between_nodes(image[lattice] * zone[lattice], steps, grid)
+        image[between] = sums[between] / support[between]
+    return values
+
+
+def _between_nodes(nodes: Array, steps: Array, grid: Grid) -> Array:
+    """Linear interpolation from every `steps` voxels, with zeros beyond the last."""
+    values = nodes.astype(np.float32)
+    for count, step in zip(grid.shape, steps, strict=True):
+        apart = np.arange(count) / step - np.arange(len(values))[:, None]
+        values = np.tensordot(values, (1 - np.abs(apart)).clip(0).astype(np.float32), (0, 0))
     return values
 
 
