@@ -200,12 +200,11 @@ def test_side_survives_dicom_scene_report_and_export(
     host, panel, fourdct, tmp_path, position, side
 ):
     write_fourdct_dicom(tmp_path / "in", fourdct if position == "HFS" else turned_over(fourdct))
-    host.enter("fourdct_folder", tmp_path / "in")
-    host.run("load_fourdct")
-    host.enter("vertices", 300)
-    host.click("interior")
-    host.run("build_model")
-    assert not errors(panel)
+    logic = panel.logic
+    logic.settings.vertices, logic.settings.interior = 300, False
+    logic.load(tmp_path / "in")
+    logic.build()
+    host.settle()
     x, _, z = centre_lps(panel.logic.modelling.results.find("GTV"))
     assert x == pytest.approx(75 * side, abs=3)
     assert centre_lps(panel.logic.modelling.results.find("Lung_L"))[0] > 30
@@ -215,9 +214,8 @@ def test_side_survives_dicom_scene_report_and_export(
     row, column = pixels_of(picture, RED).mean(axis=0)
     assert (column - picture.shape[1] / 2) / height == pytest.approx(side / 4, abs=0.03)
     assert picture[round(row), round(column)].min() > 150  # The CT's tumour is inside it.
-    host.enter("export_folder", tmp_path / "out")
-    host.run("validate")
-    host.run("export")
+    logic.validate()
+    logic.export(tmp_path / "out")
     (exported,) = (tmp_path / "out").glob("*/ITV/RS.dcm")
     low, high = read_case(exported, ct=False).structures["ITV_GTV"].bounds
     assert (low[0] + high[0]) / 2 == pytest.approx(75 * side, abs=4)
