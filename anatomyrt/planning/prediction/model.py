@@ -53,7 +53,7 @@ CLOSENESS_LEEWAY = 0.2
 TARGET_LEEWAY, ORGAN_LEEWAY = 0.1, 0.25
 """How far a prediction may lie beyond every library plan, as a share of the prescription."""
 _HOT_ANCHORS, _COLD_ANCHORS = np.searchsorted(ANCHOR_PERCENTS, [(1, 10, 50), (90, 95, 99)])
-_FEATURE_IMPORTANCE = 0.4
+_FEATURE_IMPORTANCE = 0.2
 """Of a mean feature in `_summaries`, beside a size or a dose. From cross-validation on OpenKBP."""
 _ROWS = (
     "cases",
@@ -110,7 +110,8 @@ class DoseModel:
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> Self:
         bodiless = plain["bodiless"] and cls.from_plain(plain["bodiless"])
-        return cls(**plain | {"scaling": Scaling(**plain["scaling"]), "bodiless": bodiless})
+        rebuilt: dict[str, Any] = {"scaling": Scaling(**plain["scaling"]), "bodiless": bodiless}
+        return cls(**plain | rebuilt)
 
     def for_patient(self, has_body: bool) -> "DoseModel":
         """Without a body outline the errors are larger, and so is the band."""

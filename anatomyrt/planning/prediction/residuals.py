@@ -10,7 +10,7 @@ from anatomyrt.arrays import Array
 # Chosen by cross-validation within the OpenKBP library.
 BIAS_SHRINKAGE = 5
 """The median error is shrunk as if this many more plans had none."""
-TREND_VARIANCE = 0.4
+TREND_VARIANCE = 0.8
 """As a share of the scatter's."""
 TREND_DECAY = 1.2
 """Two structures' covariance falls as exp(-this x their mean squared standardised difference)."""

@@ -101,8 +101,8 @@ class DoseForecast:
             weights = np.exp(-0.5 * (mm[kept] / BLEND_MM) ** 2)
             points = _dvh_points(structures[name], grid)
             footprints[name] = Footprint(points, voxels[kept], weights)
-        images = (Volume(grid, each) for each in (*values, region))
-        return cls(PredictedDose(*images), footprints)  # type: ignore[arg-type]
+        dose, uncertainty = (Volume(grid, each) for each in values)
+        return cls(PredictedDose(dose, uncertainty, Volume(grid, region)), footprints)
 
     def agreeing_with(self, dvhs: Mapping[str, DvhCurve]) -> PredictedDose:
         """Each structure's voxels keep their order, and take the doses of its DVH."""
