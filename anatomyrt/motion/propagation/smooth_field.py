@@ -35,8 +35,9 @@ class SmoothField:
 
         Returns the step's root mean square, in millimetres.
         """
-        box = nonzero_box(np.einsum("aakji->kji", hessian))  # Elsewhere the gradient is zero too.
-        hessian, gradient = (np.ascontiguousarray(each[..., *box]) for each in (hessian, gradient))
+        # Where the Hessian is zero, so is the gradient.
+        z, y, x = box = nonzero_box(np.einsum("aakji->kji", hessian))
+        hessian, gradient = hessian[:, :, z, y, x].copy(), gradient[:, z, y, x].copy()
         bases = self._bases(grid.window(box))
         adjoint = [basis.T for basis in bases]
         shape, size = self._coefficients.shape, self._coefficients.size

@@ -64,6 +64,6 @@ def _squares(mask: Array, stride: int) -> Array:
         parts = (lines[step : step + mask.shape[axis] : stride] for step in range(CUBE))
         bits = next(parts).astype(dtype)
         for step, part in enumerate(parts, 1):
-            bits |= part * dtype(1 << step * CUBE**axis)
+            bits |= np.multiply(part, 1 << step * CUBE**axis, dtype=dtype)
         bits = bits.swapaxes(0, axis)
     return np.ascontiguousarray(bits)
