@@ -20,6 +20,7 @@ from anatomyrt.io.images import read_volume
 from anatomyrt.planning.autoplan.delivery import Schedule
 from anatomyrt.planning.autoplan.mimic import asks_the_same, reference_dose
 from anatomyrt.planning.case import PREDICTION_NOTE
+from anatomyrt.planning.check import with_hot_regions
 from anatomyrt.planning.prediction.hot_regions import hot_regions
 from anatomyrt.planning.prediction.volume import PredictedDose
 from anatomyrt.planning.review import objectives_of, review
@@ -166,6 +167,14 @@ def test_a_check_shows_where_a_plan_is_hotter(library, folder, tmp_path, cli):
     assert "Hotter than predicted in 1 region" in (tmp_path / "report.html").read_text("utf-8")
     small = check_plan(build(tmp_path, [patient(0)]), tmp_path / "hot")
     assert small.hotter is None and "not compared" in small.hotter_verdict
+
+
+def test_a_hot_region_in_an_organ_keeps_a_plan_from_the_library(folder):
+    good = replace(check_plan("cervix", folder / "p30"), deserves_adding=True)
+    dose = heated(FLAT.dose, (0, -24, 2), 14, 9)
+    in_organ, elsewhere = (hot_regions(dose, FLAT, each, 50)[0] for each in (NEW.structures, {}))
+    assert with_hot_regions(good, elsewhere).deserves_adding
+    assert with_hot_regions(good, in_organ).verdict.startswith("Fails as a library candidate")
 
 
 def test_mimicking_keeps_the_objectives_and_yields_to_an_override(library):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from anatomyrt.planning.case import Case
 from anatomyrt.planning.matching.best_of_three import higher_is_better
 from anatomyrt.planning.matching.evidence import Evidence
 from anatomyrt.planning.matching.result import MatchResult, Prediction
-from anatomyrt.planning.prediction.hot_regions import HotRegion
+from anatomyrt.planning.prediction.hot_regions import HotRegion, hot_regions_verdict
 from anatomyrt.planning.roles import Roles
 from anatomyrt.planning.verdicts import FAILED, Judgement, judge_goals
 from anatomyrt.results import Result, to_json
@@ -140,6 +141,17 @@ def judge_plan(
         notes=notes,
         synthetic=case.synthetic,
     )
+
+
+def with_hot_regions(check: CheckResult, regions: list[HotRegion]) -> CheckResult:
+    """A region in an organ also keeps the plan from the library. One elsewhere may be a beam's."""
+    check = replace(check, hotter=regions, hotter_verdict=hot_regions_verdict(regions))
+    named = (name for region in regions for name in region.structures)
+    organs = dict.fromkeys(name for name in named if name not in check.prescription_gy)
+    if not (organs and check.deserves_adding):
+        return check
+    verdict = f"{FAILS}: it is hotter than predicted in {', '.join(organs)}."
+    return replace(check, deserves_adding=False, verdict=verdict)
 
 
 def _library_verdict(judged: Judgement, has_matches: bool, shortfall: str) -> str:

@@ -17,10 +17,10 @@ from anatomyrt.io.library import Library
 from anatomyrt.io.storage.outputs import claim_folder
 from anatomyrt.planning.autoplan.patient import WATER_NAME
 from anatomyrt.planning.case import Case
-from anatomyrt.planning.check import IN_WATER, CheckResult, judge_plan
+from anatomyrt.planning.check import IN_WATER, CheckResult, judge_plan, with_hot_regions
 from anatomyrt.planning.matching.eligibility import NoMatchError
 from anatomyrt.planning.matching.result import MatchResult
-from anatomyrt.planning.prediction.hot_regions import hot_regions, hot_regions_verdict
+from anatomyrt.planning.prediction.hot_regions import hot_regions
 from anatomyrt.planning.prediction.volume import PredictedDose
 from anatomyrt.planning.review.expected_dose import dose_withheld, predicted_dose
 from anatomyrt.planning.roles import assign_roles, check_answers, require_prescribed
@@ -238,7 +238,5 @@ def _check(
     structures = {name: planned.structures[name] for name in dvhs if name != roles.body}
     regions, numbered = hot_regions(planned.dose, predicted, structures, roles.top_dose_gy)
     notes = list(dict.fromkeys([*result.notes, *predicted.notes]))
-    result = replace(
-        result, hotter=regions, hotter_verdict=hot_regions_verdict(regions), notes=notes
-    )
+    result = with_hot_regions(replace(result, notes=notes), regions)
     return CheckedPlan(result, planned, dvhs, match, predicted, numbered)
