@@ -25,9 +25,9 @@ from anatomyrt.planning.review.objectives import MIMIC
 class MimicSettings:
     """The weights are per Gy², on the mean square excess over the reference."""
 
-    uncertainties: float = 0.5  # How far the reference lies below the predicted dose.
-    organ_weight: float = 5.0
-    tissue_weight: float = 5.0  # For each target volume of tissue.
+    uncertainties: float = 1.0  # How far the reference lies below the predicted dose.
+    organ_weight: float = 2.0
+    tissue_weight: float = 1.0  # For each target volume of tissue.
 
 
 MIMICKING = MimicSettings()
