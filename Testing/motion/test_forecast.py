@@ -27,6 +27,16 @@ def test_uneven_samples_a_gap_and_a_glitch_are_forecast_well():
     assert error_ratio(times, values, forecasts(times, values)) < 0.4
 
 
+def test_a_session_days_after_the_last_is_forecast():
+    times = np.arange(400) / 10
+    values = np.sin(1.5 * times)[:, None]
+    forecaster = Forecaster(0.4, 1)
+    forecaster.extend(times[:100], values[:100])
+    found = forecaster.extend(times + 3 * 24 * 3600, values)
+    assert np.isfinite(found).all()
+    assert error_ratio(times, values, found) < 0.1
+
+
 @pytest.mark.parametrize(("rate_hz", "columns"), [(5, 3), (30, 1), (12, 8)])
 def test_samples_all_at_once_are_forecast_as_they_are_one_by_one(rate_hz, columns):
     times, values = irregular_trace(24, 24, rate_hz=rate_hz)

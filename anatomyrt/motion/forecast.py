@@ -85,7 +85,7 @@ class Forecaster:
         examples = (self._before_renewal + self._since_renewal)[-MAX_EXAMPLES:]
         self._before_renewal, self._since_renewal = examples, examples[:0]
         if len(examples) >= MIN_EXAMPLES:
-            self._regressions = LocalRegressions(examples, self.horizon_s)
+            self._regressions = LocalRegressions(examples, self.horizon_s, time_s)
         wait_s = min(RENEWAL_S_PER_EXAMPLE * len(examples), MAX_RENEWAL_S)
         self._renewal_s = time_s + wait_s - CLOCK_ROUNDING_S
 

@@ -56,7 +56,8 @@ class LocalRegressions:
     first set the axes, the scales and what counts as a glitch; later ones only join the fits.
     """
 
-    def __init__(self, examples: Examples, horizon_s: float) -> None:
+    def __init__(self, examples: Examples, horizon_s: float, start_s: float) -> None:
+        """Ages count from `start_s`, the present, so that no weight overflows after a long gap."""
         sizes = np.linalg.norm(examples.changes, axis=1)
         self._max_change = 5 * np.percentile(sizes, 90)  # Anything larger is a glitch.
         usual = examples.changes[sizes <= self._max_change]
@@ -70,7 +71,7 @@ class LocalRegressions:
         self._joint_penalties = np.concatenate(
             [short / 2, penalties[SHORT_LAGS:], np.tile(short, self._axes.shape[1] - 1), [1]]
         )
-        self._start_s = examples.times_s[-1]
+        self._start_s = start_s
         states, self._products = self._tabulate(examples)
         self._spread = states.std(axis=1) + 1e-12
         self._states = states
