@@ -41,7 +41,7 @@ SHRINKAGE_MM = 12.0
 """How far the day's edge is looked for."""
 LARGE_SKIN_CHANGE_MM = 5.0
 """A mean change above this gets a note."""
-WHOLE = 0.98
+MIN_SHOWN = 0.98
 """A surface with less than this share inside the day's scan is cut by it."""
 
 
@@ -74,12 +74,12 @@ def adapt_to(
             f"The skin differs by {gaps.mean():.0f} mm on average: check the patient and set-up."
         )
     shown = {"the skin": float(within(change.match.field, fitted).mean())} | change.shown
-    if parts := [f"{share:.0%} of {name}" for name, share in shown.items() if share < WHOLE]:
+    if parts := [f"{share:.0%} of {name}" for name, share in shown.items() if share < MIN_SHOWN]:
         notes.append(
             f"The day's scan shows {', '.join(parts)}. The rest keeps its planning shape, and "
             "moves with the set-up."
         )
-    cut_lungs = [name for name in LUNGS if shown.get(name, 1) < WHOLE]
+    cut_lungs = [name for name in LUNGS if shown.get(name, 1) < MIN_SHOWN]
     names = list(dict.fromkeys([*model.structures, *day.contours]))
     structures = {}
     for count, name in enumerate(names):
@@ -133,11 +133,11 @@ class _AnatomyChange:
     def source(self, name: str) -> str:
         """An outline that ends where the scan does is not the structure's own."""
         if name in self.day.contours:
-            if self.shown.get(name, 1) >= WHOLE:
+            if self.shown.get(name, 1) >= MIN_SHOWN:
                 return self.day.source(name)
             drawn = self.day.mesh(name, len(self.model.skin.reference.vertices))
             return PROPAGATED if self._is_cut_short(name, drawn) else self.day.source(name)
-        whole_lungs = all(self.shown.get(lung, 1) >= WHOLE for lung in LUNGS)
+        whole_lungs = all(self.shown.get(lung, 1) >= MIN_SHOWN for lung in LUNGS)
         return self.day.source(name) if whole_lungs else PROPAGATED
 
     def placed(self, track: Track, today: Array) -> Track:

@@ -25,9 +25,14 @@ from anatomyrt.motion.local_regression import (
 
 MAX_HORIZON_S = 2.0
 MAX_GAP_S = 2.0
+"""After a longer gap the recent samples are forgotten, but not what was learnt."""
 CLOCK_ROUNDING_S = 1e-6
 # Chosen by trial on recorded lung traces and synthetic ones.
 MAX_EXAMPLES, MIN_EXAMPLES = 1500, 10
+MIN_HISTORY_S = 1.0
+"""A moment with less before it is no example."""
+LOSS_POWER = 10
+"""A regression's weight falls with this power of its squared errors."""
 SPACING_S = 0.07
 """The least time between two examples, and between two fits."""
 RENEWAL_S_PER_EXAMPLE, MAX_RENEWAL_S = 0.01, 10.0
@@ -94,17 +99,31 @@ class Forecaster:
         self._history.extend(times_s, values)
         features = features_of(self._history.at(times_s[:, None] - LAGS_S))
         spaced = self._spaced(times_s)
+        has_past = times_s - self._history.times[0] >= MIN_HISTORY_S
         # Each pending forecast holds views of these two, which are filled in below.
         proposals = np.zeros((len(times_s), *self._losses.shape))
         changes = np.zeros(values.shape)
         self._pending += [
             _Pending(times_s[row], values[row].copy(), features[row], proposals[row], changes[row])
-            for row in np.flatnonzero(spaced & (times_s - self._history.times[0] >= 1))
+            for row in np.flatnonzero(spaced & has_past)
         ]
+        earlier = len(self._since_renewal)
+        due, known = self._learn(times_s)
+        outcomes = self._since_renewal.changes[earlier:]
+        if self._regressions is not None:  # The first proposal stays at no change.
+            proposals[:, 1:] = self._regressions.propose(
+                times_s, features, spaced, self._since_renewal, earlier + known
+            )
+        shares = self._shares(due, outcomes)[known]
+        changes[:] = (shares * proposals).sum(axis=1) / shares.sum(axis=1)
+        self.misses.extend(each.change - out for each, out in zip(due, outcomes, strict=True))
+        return changes
+
+    def _learn(self, times_s: Array) -> tuple[list[_Pending], Array]:
+        """Make examples of the forecasts that fall due. Returns them, and how many by each time."""
         ends_s = np.array([each.time_s for each in self._pending]) + self.horizon_s
         known = np.searchsorted(ends_s, times_s + CLOCK_ROUNDING_S, side="right")
         due, self._pending = self._pending[: known[-1]], self._pending[known[-1] :]
-        earlier = len(self._since_renewal)
         if due:
             learned_s = times_s[np.searchsorted(known, range(len(due)), side="right")]
             reached = self._history.at(np.minimum(ends_s[: len(due)], learned_s))
@@ -113,20 +132,15 @@ class Forecaster:
                 np.array([each.features for each in due]),
                 reached - [each.values for each in due],
             )
-        outcomes = self._since_renewal.changes[earlier:]
-        if self._regressions is not None:  # The first proposal stays at no change.
-            proposals[:, 1:] = self._regressions.propose(
-                times_s, features, spaced, self._since_renewal, earlier + known
-            )
+        return due, known
 
+    def _shares(self, due: list[_Pending], outcomes: Array) -> Array:
+        """Score the proposals. Returns their weights before these outcomes, and after each."""
         losses = [self._losses]
         for each, outcome in zip(due, outcomes, strict=True):
             losses.append(losses[-1] * (1 - 1 / MAX_EXAMPLES) + (each.proposals - outcome) ** 2)
         self._losses, floored = losses[-1], np.array(losses) + 1e-30
-        shares = (floored.min(axis=1, keepdims=True) / floored) ** 10
-        changes[:] = (shares[known] * proposals).sum(axis=1) / shares.sum(axis=1)[known]
-        self.misses.extend(each.change - out for each, out in zip(due, outcomes, strict=True))
-        return changes
+        return np.asarray((floored.min(axis=1, keepdims=True) / floored) ** LOSS_POWER)
 
     def _spaced(self, times_s: Array) -> Array:
         """Which samples come at least SPACING_S after the last that did."""

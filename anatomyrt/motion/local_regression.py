@@ -16,9 +16,14 @@ LAGS_S = np.array([0, 0.1, 0.2, 0.3, 0.4, 0.6, 0.8, 1, 1.3, 1.6, 2, 2.5, 3, 3.5,
 PENALTIES = np.append((1 + LAGS_S[:-1] / 0.4) ** 3, 1)
 """On each speed between lags, rising with its age, and on the height above the recent mean."""
 RIDGES = np.array([1e-4, 1e-3, 1e-2, 1e-1, 1])
-SHORT_LAGS = 5
-COMPONENTS = 6
+FIRST_MEAN_LAG = 8
+"""The recent mean is over this lag, 1.3 s, and the older ones."""
+COMPONENTS, SHORT_LAGS = 6, 5
+"""So many principal axes are used and, of each but the first, so many of the latest speeds."""
 MEMORY_S = 180.0
+"""An example's weight falls by a factor of e in this time."""
+SIMILAR_SHARE = 0.15
+"""It falls to a quarter at this share of the lower quartile of the states' squared distances."""
 STATE_PARTS = (slice(2), slice(2, 4), slice(4, 7), slice(-1, None))
 """The features whose means tell the point of the breath: three recent speeds, and the height."""
 
@@ -26,7 +31,8 @@ STATE_PARTS = (slice(2), slice(2, 4), slice(4, 7), slice(-1, None))
 def features_of(past: Array) -> Array:
     """From the values at LAGS_S before some moments, (moments, features, columns)."""
     speeds = -np.diff(past, axis=1) / np.diff(LAGS_S)[:, None]
-    return np.concatenate([speeds, past[:, :1] - past[:, 8:].mean(axis=1, keepdims=True)], axis=1)
+    height = past[:, :1] - past[:, FIRST_MEAN_LAG:].mean(axis=1, keepdims=True)
+    return np.concatenate([speeds, height], axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,14 +73,13 @@ class LocalRegressions:
         self._axes = axes[:, ::-1][:, :COMPONENTS]
         self._shared_penalties = penalties = PENALTIES * (variances[-1] / horizon_s**2 + 1e-12)
         short = penalties[:SHORT_LAGS]
-        # The main axis's latest speeds belong to both of the joint fit's parts.
+        # In the order of `_joint_design`: the main axis, the others' latest speeds, a constant.
         self._joint_penalties = np.concatenate(
             [short / 2, penalties[SHORT_LAGS:], np.tile(short, self._axes.shape[1] - 1), [1]]
         )
         self._start_s = start_s
-        states, self._products = self._tabulate(examples)
-        self._spread = states.std(axis=1) + 1e-12
-        self._states = states
+        self._states, self._products = self._tabulate(examples)
+        self._spread = self._states.std(axis=1) + 1e-12
         self._latest: tuple[Array, Array] | None = None
 
     def propose(
@@ -114,11 +119,12 @@ class LocalRegressions:
             distances += np.square(now[:, None] / spread - then / spread)
         near = np.partition(distances[:, :first], first // 4, axis=1)[:, first // 4, None]
         weights = np.exp((self._start_s - times_s[:, None]) / MEMORY_S) / np.square(
-            1 + distances / (0.15 * near + 1e-12)
+            1 + distances / (SIMILAR_SHARE * near + 1e-12)
         )
         weights[:, first:] *= np.arange(len(later)) < known[:, None]
         sums = weights[:, :first] @ self._products.T + weights[:, first:] @ later_products.T
-        split = len(PENALTIES) * (len(PENALTIES) + 3) // 2
+        # The shared family's sums come first: a triangle, and one target for each of its rows.
+        split = len(PENALTIES) * (len(PENALTIES) + 1) // 2 + len(PENALTIES)
         return (
             _ridge(sums[:, :split], self._shared_penalties),
             _ridge(sums[:, split:], self._joint_penalties),
@@ -156,7 +162,8 @@ def _ridge(sums: Array, penalties: Array) -> Array:
     A fit's `sums` are the upper triangle of its Gram matrix, each row followed by its targets'.
     """
     count = len(penalties)
-    width = (len(sums.T) + count * (count - 1) // 2) // count
+    width = (len(sums.T) + count * (count - 1) // 2) // count  # Features and targets together.
+    # Which of the sums goes in each place of the symmetric matrix, and of its targets.
     places = np.zeros((count, width), int)
     places[np.triu_indices(count, m=width)] = range(len(sums.T))
     places[:, :count] += np.triu(places[:, :count], 1).T

@@ -182,6 +182,7 @@ class _Fit:
         ways = [part for part in (squares[:forward], squares[forward:]) if len(part)]
         self.median_square = min(self.median_square, *map(_median, ways))
         reach = REACH_MEDIANS**2 * self.median_square + (REACH_NOISES * stage.noise) ** 2
+        # For normal errors, the standard deviation is 1.48 times the median size.
         spread = 1.48 * _median(abs(residuals[squares <= max(reach, squares.min())]))
         return reach, spread**2 + stage.noise**2
 

@@ -29,7 +29,12 @@ REACH_MM, LOCAL_REACH_MM = 40.0, 12.0
 """How far beyond the region the other image is searched."""
 NOISE_HU, TEXTURE_MM = 15.0, 5.0
 BLUR_VOXELS = 0.6
+"""The least blur of any level."""
 COARSE_VOXEL_MM = 3.5
+"""A longer side is refined into three, and any other into two."""
+BLOCK_MM, DENSITY_MM, VARIANCE_MM = 6, 15, 8
+"""The blocks that a step sums over; the Gaussians for lung's density and the local variance."""
+LUNG_HU = -800
 CONVERGED = 0.015
 """A level ends at a step this small, as a share of its spacing."""
 PAIRS = ((0, 0), (1, 1), (2, 2), (0, 1), (0, 2), (1, 2))
@@ -189,9 +194,9 @@ def _gaussian(size: int, sigma: float) -> Array:
 
 
 def _normal_equations(fixed: Volume, warped: Array, weight: Array) -> tuple[Grid, Array, Array]:
-    """The Gauss-Newton Hessian (3, 3, ...) and gradient (3, ...), summed over 6 mm blocks."""
+    """The Gauss-Newton Hessian (3, 3, ...) and gradient (3, ...), summed over blocks."""
     spacing = fixed.grid.spacing
-    steps = np.clip(np.round(6 / spacing), 1, fixed.grid.shape[::-1]).astype(int)
+    steps = np.clip(np.round(BLOCK_MM / spacing), 1, fixed.grid.shape[::-1]).astype(int)
     mass = block_mean(Volume(fixed.grid, weight), steps)
 
     def local(values: Array, sigma_mm: float) -> Array:
@@ -203,14 +208,14 @@ def _normal_equations(fixed: Volume, warped: Array, weight: Array) -> tuple[Grid
     slopes = np.gradient(mean, *spacing[::-1].astype(np.float32))[::-1]
     residual = warped - fixed.values
     # Lung thins as it fills. That smooth change, in proportion to the air present, is no motion.
-    air = np.clip(mean / -800, 0, 1)
+    air = np.clip(mean / LUNG_HU, 0, 1)
     weighted_air, weighted_residual = weight * air, weight * residual
     air_residual, air_air = sums(weighted_air * residual), sums(weighted_air * air)
-    thinning = local(air_residual, 15) / (local(air_air, 15) + 1e-2)
+    thinning = local(air_residual, DENSITY_MM) / (local(air_air, DENSITY_MM) + 1e-2)
     squares = sums(weighted_residual * residual) - thinning * (
         2 * air_residual - thinning * air_air
     )
-    variance = local(squares, 8) / (local(mass.values, 8) * steps.prod() + 1e-3)
+    variance = local(squares, VARIANCE_MM) / (local(mass.values, VARIANCE_MM) * steps.prod() + 1e-3)
     precision = (fixed.grid.voxel_mm3 / (variance + NOISE_HU**2)).astype(np.float32)
     gradient = [sums(s * weighted_residual) - thinning * sums(s * weighted_air) for s in slopes]
     hessian = np.empty((3, 3, *precision.shape), np.float32)

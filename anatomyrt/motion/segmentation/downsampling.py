@@ -6,14 +6,14 @@ from numpy.typing import ArrayLike
 from anatomyrt.arrays import Array
 from anatomyrt.geometry.grid import Grid, Volume
 
-AIR_HU, BONE_HU = -1000, 1500
+AIR_HU, MAX_HU = -1000, 1500
 WORKING_MM = 1.75
 """Finer voxels are averaged in blocks until they are at least this wide."""
 
 
 def working_ct(ct: Volume) -> Volume:
     """The CT as float32 along the patient axes, with padding and metal clipped."""
-    ct = Volume(ct.grid, np.clip(ct.values, AIR_HU, BONE_HU))
+    ct = Volume(ct.grid, np.clip(ct.values, AIR_HU, MAX_HU))
     ct = block_mean(ct, np.ceil(WORKING_MM / ct.grid.spacing))
     if np.allclose(ct.grid.axes, np.diag(ct.grid.spacing), atol=1e-5):
         return ct

@@ -21,11 +21,15 @@ from anatomyrt.motion.segmentation.downsampling import reduced, window_around
 
 LEFT, RIGHT, OTHER = 1, 2, 3
 MIN_CORE_CC = 30
+"""What erosion must leave of some air, for that to be a lung."""
 AIRWAY_MM2, AIRWAY_OFF_MIDLINE_MM, AIRWAY_LENGTH_MM = 900, 40, 25
+"""An airway's largest section and distance from the midline, and its least length."""
 BRONCHUS_MM, VESSEL_MM = 16.0, 6.5
+"""Narrower air that continues the airway is left out. Narrower pits in the pleura are filled."""
 GAS_HU = -950
-CLOSING_VOXELS = 3
-NOTCH_MM = 12.0
+"""Air that is emptier than this, and clearly emptier than the largest lung, is bowel gas."""
+CLOSING_VOXELS, NOTCH_MM = 3, 12.0
+"""The radii by which each lung, and the region of both, are closed."""
 
 
 def find_lungs(ct: Volume, body: Body) -> dict[str, Volume]:

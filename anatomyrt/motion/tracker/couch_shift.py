@@ -17,9 +17,11 @@ FIXED = np.repeat([0.02, 0.02, 0.5], [3, 3, 1])
 HELD = np.repeat([0.1, 0.03, 0.02], [3, 3, 1])
 CREEPING = np.repeat([0.3, 0.2, 0.3], [3, 3, 1])
 STEPPING = np.repeat([3.0, 1.5, 0.1], [3, 3, 1])
+"""In turn: to test for a move, for the result, for the slow mean pose, and to measure a move."""
 BREATH_STEP = 0.3
 """How far the modes move between frames, in their standard deviations."""
 CLEAR_GAIN_MM = 0.1
+"""Freeing the pose must remove at least this RMS residual for the patient to have moved."""
 MESH_BIAS_MM = 0.02
 """An error that all points may share, and that must not be mistaken for a change of pose."""
 MOVE_MM = 1.5

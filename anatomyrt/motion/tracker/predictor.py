@@ -7,6 +7,7 @@ from anatomyrt.arrays import Array
 from anatomyrt.motion.cycle import DIRECTION_LAG_PERCENT, cycle_weights
 from anatomyrt.motion.model import PROPAGATED, MotionModel
 from anatomyrt.motion.tracker.skin.basis import SkinBasis
+from anatomyrt.motion.tracker.skin.fit import PLACEMENT_COUNT
 from anatomyrt.motion.tracker.skin.monitor import Reading
 
 FALLBACK_VARIANT = "SurphaMod"
@@ -39,8 +40,11 @@ class Predictor:
         self.spread = scatter(centres - centres.mean(axis=0))
         """Of the target, for one standard deviation of the first mode."""
         loop = cycle_weights(model.percents, np.arange(100)) @ basis.on_phases
+        # The 4DCT's breath as a loop in the complex plane: depth, and its change as the other axis.
         self._loop = loop[:, 0] + 1j * (loop - loop @ basis.rewind.T)[:, 0] / CHORD
-        self._sensitivity = np.vstack([(self._phasic + self._directional) @ centres, np.eye(7, 3)])
+        # How each parameter of the skin's fit moves the target: of the placement, only the shift.
+        by_mode = (self._phasic + self._directional) @ centres
+        self._sensitivity = np.vstack([by_mode, np.eye(PLACEMENT_COUNT, 3)])
 
     def weights(self, coefficients: Array, change: Array | None) -> Array:
         phasic = self._offset + coefficients @ self._phasic

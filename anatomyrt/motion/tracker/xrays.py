@@ -11,7 +11,7 @@ from anatomyrt.motion.tracker.drift import DriftFilter
 USED, CONFIRMED = "used", "used: two in a row agree"
 WAITING, REJECTED, UNTRACKED = "waiting for a second", "rejected", "not used: nothing tracked"
 XRAY_RADIUS_MM = 1.5
-"""The 95% radius of an X-ray position with `XRAY_NOISE_MM` on each axis."""
+"""The 95% radius of an X-ray position with `XRAY_NOISE_MM` on each axis, rounded up."""
 AGREEMENT_MM = 3.0
 """Two X-rays' residuals agree within this: their own noise, and a change in depth of breath."""
 MAX_RESIDUAL_MM = 30.0

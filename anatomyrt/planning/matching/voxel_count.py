@@ -26,10 +26,11 @@ class OverlapCounter:
     def __init__(self, query: Array) -> None:
         self._shape = np.array(query.shape)[:, None]
         squares = _squares(np.pad(query, (CUBE, 0)), stride=1)
-        # The zeros before each row and plane also follow the one before it.
+        # Rows and planes are padded at the front only: read past its end, one gives the
+        # zeros that begin the next.
         shape = np.add(squares.shape, (2 * MAX_SPREAD, MAX_SPREAD, MAX_SPREAD))
         self._strides = np.array([shape[1] * shape[2], shape[2], 1])
-        # The cubes that start at each remainder of x, so that a row of tiles reads neighbours.
+        # Four squares along x are read as one integer, so each x modulo 4 needs its own copy.
         self._cubes = []
         for x in range(CUBE):
             first, padded = np.subtract(MAX_SPREAD, (0, 0, x)), np.zeros(shape, np.uint16)
@@ -42,7 +43,7 @@ class OverlapCounter:
         low, high = shifts.min(axis=0)[:, None], shifts.max(axis=0)[:, None]
         near = ((corners > -CUBE - high) & (corners < self._shape - low)).all(axis=0)
         offsets = (shifts + MAX_SPREAD + CUBE) @ self._strides
-        first = offsets.min() // CUBE
+        first = offsets.min() // CUBE  # Moved from the shifts to the tiles, so none is negative.
         places, bits = (self._strides @ corners)[near] // CUBE + first, bits[near]
         starts = [divmod(offset, CUBE) for offset in (offsets - first * CUBE).tolist()]
         buffer, counts = np.empty((SHIFTS_AT_ONCE, len(bits)), np.uint64), []

@@ -114,11 +114,12 @@ def _solve(
     basis: SkinBasis, nearest: Array, design: Array, heights: Array, parameters: Array
 ) -> SkinFit:
     placement = np.append(parameters[RIGID], 0)
-    for least_cutoff_mm in (12.0, 5.0, 2.0, 1.5):
+    for min_cutoff_mm in (12.0, 5.0, 2.0, 1.5):
         residuals = heights - design @ parameters
         # The lower quartile still measures the skin when half the points are something else.
+        # For normal errors it is 0.319 standard deviations. The weights are Tukey's biweight.
         noise = np.partition(np.abs(residuals), len(heights) // 4)[len(heights) // 4] / 0.319
-        cutoff = max(min(4.685 * noise, OBSTACLE_MM), least_cutoff_mm)
+        cutoff = max(min(4.685 * noise, OBSTACLE_MM), min_cutoff_mm)
         weights = np.maximum(1 - (residuals / cutoff) ** 2, 0) ** 2
         weighted = design.T * (weights / max(weights.sum(), 1))
         fit = SkinFit(parameters, weighted @ design, weighted @ heights, FIRST_VARIANCE)
@@ -144,6 +145,7 @@ def _misfit(patches: Array, residuals: Array) -> tuple[float, float, int]:
     if not seen.any():
         return 0.0, 0.0, 0
     low, median, high = quartiles(patches[near], residuals[near], seen)
+    # The variance of a median of normal errors, whose quartiles are 1.349 deviations apart.
     chance = np.pi / 2 * (np.median(high - low) / 1.349) ** 2 * np.mean(1 / counts[seen])
     coherent = high - low <= 3 * np.median(high - low) + SCATTER_MM
     squares = np.sort(median[coherent] ** 2)
