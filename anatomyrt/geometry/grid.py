@@ -1,6 +1,6 @@
 """Voxel grids and the images on them, in LPS millimetres."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, Literal, Self
@@ -142,11 +142,9 @@ class Volume:
 
     def sample(self, points: ArrayLike, outside: float = np.nan, order: Literal[0, 1] = 1) -> Array:
         """Interpolate at points. Edge voxels hold to their outer faces; beyond is `outside`."""
-        rows, inverse = np.reshape(points, (-1, 3)), np.linalg.inv(self.grid.axes)[::-1]
+        rows = np.reshape(points, (-1, 3))
         sampled, last = np.empty(len(rows)), np.array(self.grid.shape)[:, None] - 1
-        for start in range(0, len(rows), POINTS_AT_ONCE):
-            part = slice(start, start + POINTS_AT_ONCE)
-            index = inverse @ np.subtract(rows[part].T, self.grid.origin[:, None], order="C")
+        for part, index in index_batches(self.grid, rows):
             inside = ((index >= -0.5) & (index <= last + 0.5)).all(axis=0)
             if order:
                 sampled[part] = trilinear(self.values, index)
@@ -191,6 +189,14 @@ class Volume:
     def shifted(self, shift_mm: ArrayLike) -> "Volume":
         """Moved by (x, y, z)."""
         return Volume(self.grid.shifted(shift_mm), self.values)
+
+
+def index_batches(grid: Grid, points: Array) -> Iterator[tuple[slice, Array]]:
+    """Batches of (n, 3) points: which they are, and their (3, n) indices in array order."""
+    inverse = np.linalg.inv(grid.axes)[::-1]
+    for start in range(0, len(points), POINTS_AT_ONCE):
+        part = slice(start, start + POINTS_AT_ONCE)
+        yield part, inverse @ np.subtract(points[part].T, grid.origin[:, None], order="C")
 
 
 def nonzero_box(values: Array, margin: int = 0) -> tuple[slice, ...]:

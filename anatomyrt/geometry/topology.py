@@ -35,6 +35,12 @@ def twins(triangles: Array) -> Array:
     return np.where(keys[found] == wanted, found, -1)
 
 
+def on_border(surface: Surface) -> Array:
+    """Whether each vertex lies on an edge that has only one triangle."""
+    starts = surface.triangles.ravel()[twins(surface.triangles) < 0]
+    return np.bincount(starts, minlength=len(surface.vertices)) > 0
+
+
 def is_closed(surface: Surface) -> bool:
     """Whether the triangles, consistently wound, bound a volume."""
     start, end = half_edges(surface.triangles)

@@ -161,15 +161,19 @@ class MotionModel:
 
     def fixed_surface(self, name: str) -> Surface | None:
         """An ITV or a PTV as it was drawn. None for tissue, and for one drawn on several phases."""
-        track = self.structures[name]
-        drawn = [index for index, source in enumerate(track.sources) if source != PROPAGATED]
-        is_fixed = holds_motion(name, self.kinds.get(name, "")) and len(drawn) == 1
-        return track.on_phase(drawn[0]) if is_fixed else None
+        drawn = drawn_once(self.structures[name])
+        return drawn if holds_motion(name, self.kinds.get(name, "")) else None
 
     def centre_errors(self, name: str, variant: str = DEFAULT_VARIANT) -> Array:
         """(phases, 3): the cross-validation residuals of a centre, a guide to its uncertainty."""
         centres = self.track(name).centres
         return np.asarray(self.correlations[variant].held_out_weights @ centres - centres)
+
+
+def drawn_once(track: Track) -> Surface | None:
+    """Its surface on the one phase that it was not propagated to, if there is just one."""
+    drawn = [index for index, source in enumerate(track.sources) if source != PROPAGATED]
+    return track.on_phase(drawn[0]) if len(drawn) == 1 else None
 
 
 def source_label(source: str) -> str:

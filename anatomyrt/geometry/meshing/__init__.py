@@ -20,6 +20,7 @@ from anatomyrt.geometry.topology import (
     components,
     half_edges,
     is_closed,
+    on_border,
     subdivided,
     twins,
     unpinched,
@@ -122,7 +123,7 @@ def _centred(mesh: Surface, support: Support) -> Surface:
     steps -= dot(steps, normals)[:, None] * normals
     slid, nearest = support.project(mesh.vertices + SLIDE * steps)
     moves = (dot(support.normals[nearest], normals) > 0.5) & ~support.on_border[nearest]
-    moves[start[twins(mesh.triangles) < 0]] = False
+    moves &= ~on_border(mesh)
     return mesh.with_vertices(np.where(moves[:, None], slid, mesh.vertices))
 
 

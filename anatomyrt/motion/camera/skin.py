@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 
 from anatomyrt.arrays import Array
 from anatomyrt.geometry.registration.correspondence import farthest_points
-from anatomyrt.geometry.topology import half_edges, twins
+from anatomyrt.geometry.topology import on_border
 from anatomyrt.motion.model import MotionModel, inhalation
 
 # Standard deviations of the changes since the 4DCT. They are our own choice.
@@ -34,8 +34,7 @@ class Skin:
     def of(cls, model: MotionModel) -> Self:
         surface, up = model.skin.reference, model.up
         points, normals = surface.vertices, surface.normals
-        inner = np.ones(len(points), bool)
-        inner[half_edges(surface.triangles)[0][twins(surface.triangles) < 0]] = False
+        inner = ~on_border(surface)
         level = inhalation(model.skin, model.structures)
         level = (level - level.mean()) / level.std()
         breath = np.einsum("j,jvc,vc->v", level / len(level), model.skin.displacements, normals)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy import ndimage
 from scipy.interpolate import RBFInterpolator
 from scipy.spatial.transform import Rotation
 
@@ -12,6 +11,7 @@ from anatomyrt.arrays import Array
 from anatomyrt.dose.dvh import MIN_SAMPLES
 from anatomyrt.dose.dvh.histogram import Dvh
 from anatomyrt.geometry.grid import Grid, Volume
+from anatomyrt.geometry.interpolation import trilinear
 from anatomyrt.geometry.rasterise import surface_mask
 from anatomyrt.geometry.surface import Surface
 from anatomyrt.motion.cycle import time_shares, window_shares
@@ -203,10 +203,9 @@ def _displacements(guide: Track, reference: Array, points: Array) -> Array:
     used = np.random.default_rng(0).permutation(near)[:MAX_CONTROL_POINTS]
     spline = RBFInterpolator(vertices[used], moves[used], kernel="linear", degree=1)
     lattice = Grid.covering(low, high, (np.prod(high - low) / FIELD_NODES) ** (1 / 3))
-    fields = spline(lattice.centres().reshape(-1, 3)).reshape(-1, 3 * len(reference))
-    index = lattice.to_index(points).T[::-1]
-    parts = [ndimage.map_coordinates(f.reshape(lattice.shape), index, order=1) for f in fields.T]
-    return np.reshape(parts, (len(reference), 3, -1)).swapaxes(1, 2)
+    nodes = np.moveaxis(spline(lattice.centres().reshape(-1, 3)), 0, -1)
+    fields = np.ascontiguousarray(nodes).reshape(len(reference), 3, *lattice.shape)
+    return trilinear(fields, lattice.to_index(points).T[::-1]).swapaxes(1, 2)
 
 
 def _groups(features: Array, seconds: Array) -> Array:

@@ -12,8 +12,8 @@ import numpy as np
 from scipy import ndimage
 
 from anatomyrt.arrays import Array
-from anatomyrt.geometry.grid import Grid, Volume
-from anatomyrt.geometry.interpolation import POINTS_AT_ONCE, along_axes, trilinear
+from anatomyrt.geometry.grid import Grid, Volume, index_batches
+from anatomyrt.geometry.interpolation import along_axes, trilinear
 from anatomyrt.geometry.morphology import box_minimum
 from anatomyrt.motion.propagation.smooth_field import SmoothField
 from anatomyrt.motion.segmentation.downsampling import (
@@ -86,11 +86,9 @@ class DeformationField:
     """The correlation of the two images' textures in the region, once registered."""
 
     def __call__(self, points: Array) -> Array:
-        moved, inverse = np.array(points, float), np.linalg.inv(self.grid.axes)[::-1]
-        for start in range(0, len(moved), POINTS_AT_ONCE):
-            part = moved[start : start + POINTS_AT_ONCE].T
-            index = inverse @ np.subtract(part, self.grid.origin[:, None], order="C")
-            part += trilinear(self.displacements, index.astype(np.float32))
+        moved = np.array(points, float)
+        for part, index in index_batches(self.grid, moved):
+            moved.T[:, part] += trilinear(self.displacements, index.astype(np.float32))
         return moved
 
 

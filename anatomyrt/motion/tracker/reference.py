@@ -26,8 +26,8 @@ from anatomyrt.motion.tracker.skin.fit import (
     OBSTACLE_MM,
     PLACEMENT,
     PLACEMENT_COUNT,
-    SCATTER_MM,
     fit_skin,
+    is_coherent,
     pose_of,
     quartiles,
     sample_of,
@@ -233,6 +233,5 @@ class _Breaths:
         seen = (counts >= min_points) & (2 * counts > np.bincount(nearest, minlength=len(counts)))
         low, median, high = quartiles(nearest[near], heights[near], seen)
         shape_mm = np.full(len(counts), np.nan)
-        steady = high - low <= 3 * np.median(high - low) + SCATTER_MM
-        shape_mm[seen] = np.where(steady, median, np.nan)
+        shape_mm[seen] = np.where(is_coherent(high - low), median, np.nan)
         return shape_mm

@@ -15,7 +15,7 @@ from anatomyrt.motion.build import MIN_PHASES, fit_phases
 from anatomyrt.motion.cache import in_threads
 from anatomyrt.motion.correlation import VARIANTS
 from anatomyrt.motion.cycle import cycle_weights, directional_fields, phase_distance
-from anatomyrt.motion.model import PROPAGATED, MotionModel, Track
+from anatomyrt.motion.model import MotionModel, Track, drawn_once
 from anatomyrt.motion.propagation.phase import PreparedPhase
 from anatomyrt.motion.propagation.tracks import skin_on, skin_positions, skin_template
 from anatomyrt.motion.scan import PreparedScan
@@ -84,7 +84,8 @@ def _predict(
     weights = {variant: model.weights(*fields, variant) for variant in VARIANTS}
 
     def places(track: Track) -> dict[str, Surface]:
-        return {variant: track.at(w) for variant, w in weights.items()} | {NO_MOTION: _still(track)}
+        still = drawn_once(track) or track.reference
+        return {variant: track.at(w) for variant, w in weights.items()} | {NO_MOTION: still}
 
     return PhasePrediction(
         float(percents[index]),
@@ -94,9 +95,3 @@ def _predict(
             for name, track in model.points.items()
         },
     )
-
-
-def _still(track: Track) -> Surface:
-    """Where it was drawn, if it was drawn once; otherwise the mid-position."""
-    drawn = [index for index, source in enumerate(track.sources) if source != PROPAGATED]
-    return track.on_phase(drawn[0]) if len(drawn) == 1 else track.reference

@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from anatomyrt.motion.management.accumulation import DoseResult
-from anatomyrt.reports.page import Facts, Picture, Section, Table, Text, write_report
+from anatomyrt.reports.motion.plots import note_blocks
+from anatomyrt.reports.page import Facts, Picture, Section, Table, write_report
 from anatomyrt.reports.plots import COLOURS, figure
 
 
@@ -37,7 +38,7 @@ def write_dose_report(path: Path, result: DoseResult) -> None:
         [[name, *doses.values()] for name, doses in result["points"].items()],
     )
     sections = [
-        Section("Case", [Facts(facts), *(Text(note, "warning") for note in result.notes)]),
+        Section("Case", [Facts(facts), *note_blocks(result.notes)]),
         Section("Histograms", pictures),
         Section("Metrics", [metrics]),
         Section("Points", [points] if result.points else []),

@@ -11,6 +11,7 @@ from anatomyrt.motion.management.images import ImagesResult
 from anatomyrt.motion.propagation.mid_position import MidPosition
 from anatomyrt.motion.targets import CTV, GTV, ITV, holds_motion
 from anatomyrt.motion.validation.results import FAILED, PASSED
+from anatomyrt.reports.motion.plots import note_blocks
 from anatomyrt.reports.page import Facts, Picture, Section, Table, Text, Tone, write_report
 from anatomyrt.reports.plots import (
     COLOURS,
@@ -57,7 +58,7 @@ def write_images_report(
     )
     volumes = Table(["Structure", "Volume (cc)"], list(result.structures.items()))
     sections = [
-        Section("Case", [Facts(facts), *(Text(note, "warning") for note in result.notes)]),
+        Section("Case", [Facts(facts), *note_blocks(result.notes)]),
         Section("Images", [_picture(images, structures, middle)]),
         Section("Structure set", [volumes] if structures else []),
         Section("Deformations", [Table(header, rows, caption)]),

@@ -14,6 +14,7 @@ from anatomyrt.motion.management.images import MIP, planning_image
 from anatomyrt.motion.management.results import ItvComparison, StrategiesResult, Strategy
 from anatomyrt.motion.results import AXES, split_notes
 from anatomyrt.motion.scan import PreparedScan
+from anatomyrt.motion.validation.results import NOT_JUDGED
 from anatomyrt.reports.motion.plots import (
     Overlay,
     box_round,
@@ -94,8 +95,8 @@ def _decision(
     facts |= {
         "Structure set exported on": result.planned_on,
         "Check for sorting artefacts": check.sorting,
-        "Regular breathing": breathing.regular if breathing else "not judged",
-        "Typical scanned breath": breathing.typical if breathing else "not judged",
+        "Regular breathing": breathing.regular if breathing else NOT_JUDGED,
+        "Typical scanned breath": breathing.typical if breathing else NOT_JUDGED,
     }
     yield Facts(facts | ({"Reason": result.reason} if result.reason else {}))
     for row in chosen:

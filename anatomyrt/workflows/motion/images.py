@@ -41,7 +41,7 @@ from anatomyrt.motion.propagation.tracks import registration_notes
 from anatomyrt.motion.scan import PreparedScan, mid_breath
 from anatomyrt.motion.targets import holds_motion
 from anatomyrt.progress import Progress, silent, span
-from anatomyrt.workflows.motion.inputs import DEFAULTS, input_paths, read_inputs
+from anatomyrt.workflows.motion.inputs import DEFAULTS, describe_sources, input_paths, read_inputs
 from anatomyrt.workflows.motion.itv import follow_targets, tracking_notes
 from anatomyrt.workflows.motion.options import FourDCTOptions
 
@@ -145,8 +145,7 @@ def planning_images(
         progress(0.85, "Writing the images")
         series = {k: write_planning_image(scratch / k, scanned, k, images[k]) for k in IMAGES}
         if exported:
-            sources = " ".join(f"From: {source}." for source in scanned.structure_sets)
-            labels = scanned.synthetic, scanned.id, sources
+            labels = scanned.synthetic, scanned.id, describe_sources(scanned)
             write_rtstruct(scratch / STRUCTURES_FILE, exported, series[plan_on], *labels)
         for index, percent in enumerate(result.phases):
             progress(0.9 + 0.1 * index / len(scan.phases), "Writing the deformations")

@@ -48,6 +48,11 @@ def chosen_phase(scan: PreparedScan, percent: float) -> PreparedPhase:
     return nearest(scan.phases, matching_phase(percent, scan.percents.tolist(), "The phase"))
 
 
+def describe_sources(images: FourDCT) -> str:
+    """The structure sets that were read, for an export's description."""
+    return " ".join(f"From: {source}." for source in images.structure_sets)
+
+
 def input_paths(
     fourdct: Path | str, structures: Iterable[Path | str], options: FourDCTOptions
 ) -> list[Path]:

@@ -30,7 +30,13 @@ from anatomyrt.motion.scan import PreparedScan
 from anatomyrt.motion.warnings import structure_warnings
 from anatomyrt.planning.case import Case
 from anatomyrt.progress import Progress, silent, span
-from anatomyrt.workflows.motion.inputs import DEFAULTS, chosen_phase, input_paths, read_inputs
+from anatomyrt.workflows.motion.inputs import (
+    DEFAULTS,
+    chosen_phase,
+    describe_sources,
+    input_paths,
+    read_inputs,
+)
 from anatomyrt.workflows.motion.options import FourDCTOptions
 
 SEGMENTATION, TRAJECTORY, REPORT = "itv.seg.nrrd", "trajectory.csv", "report.html"
@@ -177,8 +183,7 @@ def _write(
         origin=reference.original.origin,
         synthetic=images.synthetic,
     )
-    description = " ".join(f"From: {source}." for source in images.structure_sets)
-    write_case_dicom(folder, case, description=description)
+    write_case_dicom(folder, case, description=describe_sources(images))
     write_segmentation(folder / SEGMENTATION, exported.values(), ct.grid, images.id)
     rows = (
         [f"{percent:g}", name, *centre, source, images.id]

@@ -48,7 +48,13 @@ from anatomyrt.workflows.motion.check import (
     judge_scan,
     read_breathing,
 )
-from anatomyrt.workflows.motion.inputs import DEFAULTS, chosen_phase, input_paths, read_inputs
+from anatomyrt.workflows.motion.inputs import (
+    DEFAULTS,
+    chosen_phase,
+    describe_sources,
+    input_paths,
+    read_inputs,
+)
 from anatomyrt.workflows.motion.itv import follow_targets, tracking_notes
 from anatomyrt.workflows.motion.options import FourDCTOptions
 
@@ -308,7 +314,7 @@ def _write(
         study = write_ct(folder / CT_FOLDER, ct, study, images.position)
     labels = (row.label for row in result.strategies if row.strategy == result.chosen)
     remarks = [f"Strategy: {next(labels, 'none chosen')}.", *split_notes(result.notes)[0]]
-    description = " ".join([*remarks, *(f"From: {source}." for source in images.structure_sets)])
+    description = " ".join([*remarks, describe_sources(images)]).rstrip()
     rtstruct = folder / STRUCTURES_FILE
     write_rtstruct(rtstruct, exported, study, images.synthetic, images.id, description)
     write_segmentation(folder / SEGMENTATION, exported.values(), ct.grid, images.id)

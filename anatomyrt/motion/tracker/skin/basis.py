@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from anatomyrt.arrays import Array
-from anatomyrt.geometry.topology import half_edges, twins
+from anatomyrt.geometry.topology import on_border
 from anatomyrt.motion.cycle import DIRECTION_LAG_PERCENT, cycle_weights
 from anatomyrt.motion.model import MotionModel, inhalation
 
@@ -51,8 +51,6 @@ class SkinBasis:
         local = (skin.vertices[neighbours] - skin.vertices[:, None]) @ frames.transpose(0, 2, 1)
         closeness = (distances[:, -1:] / (distances + distances[:, 1:2] + 1e-9))[..., None] ** 2
         shapes = np.linalg.pinv(_terms(local) * closeness) @ (local[..., 2:] * closeness)
-        inner = np.ones(len(normals), bool)
-        inner[half_edges(skin.triangles)[0][twins(skin.triangles) < 0]] = False
 
         outward = np.einsum("jvc,vc->jv", model.skin.displacements, normals)
         scores = np.linalg.svd(outward, full_matrices=False)[0][:, :-1] * np.sqrt(len(outward))
@@ -64,7 +62,7 @@ class SkinBasis:
             tree,
             frames,
             shapes[..., 0],
-            inner,
+            ~on_border(skin),
             float(np.median(distances[:, 1:7])),
             (to_phases @ outward).T,
             to_phases,

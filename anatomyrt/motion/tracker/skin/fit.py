@@ -147,10 +147,14 @@ def _misfit(patches: Array, residuals: Array) -> tuple[float, float, int]:
     low, median, high = quartiles(patches[near], residuals[near], seen)
     # The variance of a median of normal errors, whose quartiles are 1.349 deviations apart.
     chance = np.pi / 2 * (np.median(high - low) / 1.349) ** 2 * np.mean(1 / counts[seen])
-    coherent = high - low <= 3 * np.median(high - low) + SCATTER_MM
-    squares = np.sort(median[coherent] ** 2)
+    squares = np.sort(median[is_coherent(high - low)] ** 2)
     excess = squares[: len(squares) - len(squares) // 40].mean() - chance
     return math.sqrt(max(excess, 0)), math.sqrt(chance), len(squares)
+
+
+def is_coherent(spreads_mm: Array) -> Array:
+    """Which groups of points are skin and not outliers, by their interquartile ranges."""
+    return np.asarray(spreads_mm <= 3 * np.median(spreads_mm) + SCATTER_MM)
 
 
 def quartiles(groups: Array, heights: Array, wanted: Array) -> Array:
