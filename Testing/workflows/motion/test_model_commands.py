@@ -28,15 +28,16 @@ from anatomyrt.motion.validation.verdicts import judge_rows, summarise
 from anatomyrt.workflows.motion.inputs import read_inputs
 from anatomyrt.workflows.motion.itv import itv
 from anatomyrt.workflows.motion.options import FourDCTOptions
-from anatomyrt.workflows.motion.review import (
-    judge,
-    load_surfaces,
-    write_review_report,
-)
+from anatomyrt.workflows.motion.review import load_surfaces, write_review_report
 from Testing.motion import small_scan
 from Testing.motion.small_scan import SOURCE, VERTICES
 
 PERCENTS = [0, 20, 40, 60, 80]
+
+
+def judge(folder, changes=None):
+    record = read_record(Path(folder))
+    return judge_rows(record.rows, record.tolerances | (changes or {}))
 
 
 @pytest.fixture(scope="module")

@@ -95,7 +95,7 @@ def check_scan(
         fourdct: A DICOM folder, a .seq.nrrd file, or a folder of volumes named by phase.
         structures: Contours, as for `read_fourdct`, to tell which artefacts are at a target.
         trace: A Varian RPM .vxp, a DICOM respiratory waveform, or a table of time_s and values.
-        trace_options: When the scan ran, and which way is inhale.
+        trace_options: When the scan ran, which way is inhale, and whose trace it is.
         phase_table: Corrects which series is which phase, as for `read_fourdct`.
         show_name: Whether to put the patient's DICOM name and id beside the case id.
         progress: Called with the fraction done and what is being done.

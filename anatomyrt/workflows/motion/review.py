@@ -1,4 +1,4 @@
-"""Reviewing a validation: judging it against tolerances, looking at it, and signing a report."""
+"""Reviewing a validation: looking at its surfaces, and signing a report."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,7 +9,7 @@ from typing import Any
 from anatomyrt.errors import InputError
 from anatomyrt.io.storage.outputs import claim_folder
 from anatomyrt.io.validation_folder import SurfacePair, read_comparison, read_record
-from anatomyrt.motion.validation.results import JudgedContour, ReviewDecision
+from anatomyrt.motion.validation.results import ReviewDecision
 from anatomyrt.motion.validation.tolerances import checked_tolerances
 from anatomyrt.motion.validation.verdicts import judge_rows, summarise
 from anatomyrt.progress import Progress, silent
@@ -20,12 +20,6 @@ KIND = "motion validation"
 
 class ReviewReport(Result):
     report: str
-
-
-def judge(folder: Path | str, tolerances: dict[str, float] | None = None) -> list[JudgedContour]:
-    """Every contour of a saved validation, worst first. `tolerances` change its own."""
-    record = read_record(Path(folder))
-    return judge_rows(record.rows, record.tolerances | (tolerances or {}))
 
 
 def load_surfaces(folder: Path, phase: float, structure: str) -> SurfacePair:

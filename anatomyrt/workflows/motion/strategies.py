@@ -107,7 +107,7 @@ def strategies(
         igtvs: The drawn contours to compare with our ITV. By default, each IGTV and ITV.
         reviewer: Who made the decision, for the report.
         reason: Why, for the report.
-        trace_options: When the scan ran, and which way is inhale.
+        trace_options: When the scan ran, which way is inhale, and whose trace it is.
         options: The targets, corrections and other settings.
         show_name: Whether to put the patient's DICOM name and id beside the case id.
         report: Whether to write the report.
@@ -180,7 +180,7 @@ def strategy_basis(
         fourdct: A DICOM folder, a .seq.nrrd file, or a folder of volumes named by phase.
         structures: RTSTRUCTs, segmentations or masks, as for `strategies`.
         trace: A Varian RPM .vxp, a DICOM respiratory waveform, or a table of time_s and values.
-        trace_options: When the scan ran, and which way is inhale.
+        trace_options: When the scan ran, which way is inhale, and whose trace it is.
         options: The targets, corrections and other settings.
         progress: Called with the fraction done and what is being done.
 
