@@ -43,7 +43,7 @@ class OverlapCounter:
         low, high = shifts.min(axis=0)[:, None], shifts.max(axis=0)[:, None]
         near = ((corners > -CUBE - high) & (corners < self._shape - low)).all(axis=0)
         offsets = (shifts + MAX_SPREAD + CUBE) @ self._strides
-        first = offsets.min() // CUBE  # Moved from the shifts to the tiles, so none is negative.
+        first = offsets.min() // CUBE  # Taken off each shift, so that no start is negative.
         places, bits = (self._strides @ corners)[near] // CUBE + first, bits[near]
         starts = [divmod(offset, CUBE) for offset in (offsets - first * CUBE).tolist()]
         buffer, counts = np.empty((SHIFTS_AT_ONCE, len(bits)), np.uint64), []
