@@ -1,6 +1,6 @@
 """Automatic plans for OpenKBP's validation patients with a CT, beside their reference plans.
 
-Goals are read over each structure's whole volume, and ours again from its DICOM export. Dose
+Our goals are read over each structure's whole volume, and again from the DICOM export. Dose
 outside the targets and conformity are read at the reference's own voxels, where it has a dose.
 
 python -m Testing.benchmarks.dose_openkbp SOURCE OUTPUT [PATIENT...]

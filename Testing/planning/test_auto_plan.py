@@ -63,8 +63,9 @@ def test_the_written_dose_meets_the_goals_as_reported(folder, result):
     goals = [goal for goal in result["goals"] if goal["structure"] in exported]
     assert result["goals_passed"] == len(goals) == 4
     for goal in goals:
-        for key, own in (("achieved", dose), ("clinical", patient().dose)):
-            dvh = compute_dvh(exported[goal["structure"]], own)
+        clinical = "clinical", patient().structures, patient().dose
+        for key, structures, own in (("achieved", exported, dose), clinical):
+            dvh = compute_dvh(structures[goal["structure"]], own)
             assert dvh.metric(goal["metric"]) == pytest.approx(goal[key])
     assert result["targets"]["PTV"]["homogeneity"] < 0.1
     target, treated = exported["PTV"], np.count_nonzero(dose.values >= 47.5) * dose.grid.voxel_mm3

@@ -158,6 +158,14 @@ def test_only_a_large_and_clear_excess_is_a_hot_region():
     assert [hot_regions(dose, each, {}, 50)[0] for each in (unsure, unknown)] == [[], []]
 
 
+def test_a_gradient_a_little_out_of_place_is_no_hot_region():
+    def edge(at_mm):
+        return Volume(GRID, np.clip(25 + 4 * (at_mm - GRID.centres()[..., 0]), 0, 50))
+
+    predicted = replace(FLAT, dose=edge(0))
+    assert [len(hot_regions(edge(mm), predicted, {}, 50)[0]) for mm in (4, 8)] == [0, 1]
+
+
 def test_a_check_shows_where_a_plan_is_hotter(library, folder, tmp_path, cli):
     assert check_plan(library, folder / "p30").hotter == []
     write_case_folder(tmp_path / "hot", replace(NEW, dose=heated(NEW.dose, (0, -24, 2), 13, 18)))

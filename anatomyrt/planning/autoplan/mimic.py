@@ -23,7 +23,10 @@ from anatomyrt.planning.review.objectives import MIMIC
 
 @dataclass(frozen=True)
 class MimicSettings:
-    """The weights are per Gy², on the mean square excess over the reference."""
+    """The weights are per Gy², on the mean square excess over the reference.
+
+    They were set by trial on OpenKBP's pt_201, 215, 225 and 227.
+    """
 
     uncertainties: float = 1.0  # How far the reference lies below the predicted dose.
     organ_weight: float = 2.0

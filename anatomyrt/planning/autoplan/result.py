@@ -13,12 +13,12 @@ from anatomyrt.dose.engine.machines import Machine
 from anatomyrt.dose.optimisation.complexity import aperture_complexity, beam_seconds, plan_seconds
 from anatomyrt.dose.optimisation.objectives import achieved
 from anatomyrt.geometry.grid import Volume
+from anatomyrt.geometry.structure import Structure
 from anatomyrt.planning.autoplan.comparison import homogeneity
 from anatomyrt.planning.autoplan.hot_spots import HotSpot, isodose_levels
 from anatomyrt.planning.autoplan.mimic import is_mimicked
 from anatomyrt.planning.autoplan.patient import ASSUMED_BODY, NO_CT
 from anatomyrt.planning.autoplan.planner import AutoPlan
-from anatomyrt.planning.autoplan.problem import dvhs_of
 from anatomyrt.planning.autoplan.settings import REFERENCE_ISODOSE
 from anatomyrt.planning.case import Beam, Case
 from anatomyrt.planning.entry import MAX_UNCOVERED
@@ -160,11 +160,16 @@ class PlanResult(Judgement):
     files: list[str] = field(default_factory=list)
 
 
-def summarise(plan: AutoPlan, case: Case, match: MatchResult, label: str) -> PlanResult:
-    """`case.dose` is the clinical plan's, where there is one; `label` names the patient."""
+def summarise(
+    plan: AutoPlan, case: Case, drawn: Mapping[str, Structure], match: MatchResult, label: str
+) -> PlanResult:
+    """`case` has the exported contours, and the clinical dose if any. `label` names the patient.
+
+    That dose is read in the structures as they were `drawn`, as a check of it reads it.
+    """
     roles, clinical, prescription = match.roles(), case.dose, match.prescription_gy
-    body = case.structures[roles.body] if roles.body else None
-    own = dvhs_of({n: case.structures[n] for n in plan.dvhs}, clinical, body) if clinical else {}
+    body = drawn[roles.body] if roles.body else None
+    own = {n: compute_dvh(drawn[n], clinical, body) for n in plan.dvhs} if clinical else {}
     judged = judge_goals(roles, plan.dvhs)
     clinical_goals = {each.goal(): each for each in judge_goals(roles, own).goals if clinical}
     goals = []

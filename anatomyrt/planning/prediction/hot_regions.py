@@ -13,8 +13,9 @@ from anatomyrt.results import Result
 # One voxel in ten lies above its 80% interval, and neighbours err together. So a region must be
 # both high and large. These were set on OpenKBP's validation patients who have no CT.
 UNCERTAINTIES = 3.0
-MIN_EXCESS_SHARE = 0.05  # Of the highest prescription.
-MIN_VOLUME_CC = 3.0
+MIN_EXCESS_SHARE = 0.1  # Of the highest prescription.
+MIN_VOLUME_CC = 2.0
+DISTANCE_MM = 4.0  # A gradient may lie this far from its predicted place.
 MIN_STRUCTURE_SHARE = 0.1  # Of a region, for a structure to be named.
 MAX_REGIONS = 10
 
@@ -61,7 +62,12 @@ def hot_regions(
     """The regions by falling volume times excess, and an image that numbers them from 1."""
     grid, excess = predicted.dose.grid, excess_dose(dose, predicted).values
     allowed = np.maximum(UNCERTAINTIES * predicted.uncertainty.values, MIN_EXCESS_SHARE * top_gy)
-    labels, _ = ndimage.label(excess > allowed)
+    ceiling = Volume(grid, predicted.dose.values + allowed)
+    above = excess > allowed
+    steps = DISTANCE_MM * np.r_[np.eye(3), -np.eye(3)]
+    nearby = ceiling.sample(grid.centres(above)[:, None] + steps, outside=0).max(axis=1)
+    above[above] = (predicted.dose.values + excess)[above] > nearby
+    labels, _ = ndimage.label(above)
     volumes_cc = np.bincount(labels.ravel()) * grid.voxel_mm3 / 1000
     totals = np.bincount(labels.ravel(), np.nan_to_num(excess).ravel())
     large = [n for n in np.argsort(-totals) if n and volumes_cc[n] >= MIN_VOLUME_CC][:MAX_REGIONS]

@@ -132,10 +132,7 @@ def _breaks(objective: Criterion, limit: Goal, structure_cc: float) -> bool:
     """
     if objective.metric == limit.metric:
         return not limit.is_met(objective.value)
-    ends = {"Dmax": 0.0, "Dmin": 100.0}
-    percent, bound = (
-        ends.get(c.metric, c.volume_percent(structure_cc)) for c in (objective, limit)
-    )
+    percent, bound = (c.hottest_percent(structure_cc) for c in (objective, limit))
     sign = 1 if limit.sense == "<=" else -1
     if bound is None:  # The mean is at least the area that one point encloses under the DVH.
         least = objective.dose_gy * (percent or 0) / 100

@@ -84,8 +84,8 @@ def _goals(result: PlanResult) -> list[Block]:
         "treatment. Read the assumptions below."
     )
     engines = (
-        "Both plans are read over each structure's whole volume. A clinical plan has its own dose "
-        "engine, so small differences mean little."
+        "Each plan is read as a plan check reads it. A clinical plan has its own dose engine and "
+        "grid, so small differences mean little."
     )
     return [Text(warning, "warning"), Table(header, rows, engines * compared), *failures]
 

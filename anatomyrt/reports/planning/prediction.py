@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
 from anatomyrt.arrays import Array
 from anatomyrt.geometry.grid import Grid, Volume
 from anatomyrt.planning.case import Case
 from anatomyrt.planning.matching.result import MatchResult
 from anatomyrt.planning.prediction.hot_regions import (
+    DISTANCE_MM,
     MIN_EXCESS_SHARE,
     MIN_VOLUME_CC,
     UNCERTAINTIES,
@@ -67,8 +69,9 @@ def hot_region_blocks(
     """`case.dose` is the plan's. With no region, the pictures go through the highest target."""
     assert case.dose is not None
     top_gy, excess = max(match.prescription_gy.values()), excess_dose(case.dose, predicted)
-    places = {f"Region {n}": each.position_mm for n, each in enumerate(regions, 1)}
-    shown = list(places.items())[:PICTURED_REGIONS] or [("Target", None)]
+    shown: list[tuple[str, ArrayLike | None]] = [
+        (f"Region {n}", each.position_mm) for n, each in enumerate(regions[:PICTURED_REGIONS], 1)
+    ] or [("Target", None)]
     page, grid = figure(len(shown), len(SHOWN_VIEWS), height=2.8, squeeze=False)
     limit = EXCESS_SHARE * top_gy
     for number, (row, (title, through)) in enumerate(zip(grid, shown, strict=True), 1):
@@ -82,7 +85,8 @@ def hot_region_blocks(
     rule = (
         f"A region (yellow) has at least {MIN_VOLUME_CC:g} cc in which the plan exceeds the "
         f"prediction by {UNCERTAINTIES:g} times the uncertainty, and by {MIN_EXCESS_SHARE:.0%} of "
-        "the prescription. Other beam directions than the library's can also cause one."
+        f"the prescription, even {DISTANCE_MM:g} mm away. Other beams than the library's can also "
+        "cause one."
     )
     rows = [
         [

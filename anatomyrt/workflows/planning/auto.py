@@ -221,7 +221,7 @@ def plan_case(
     progress(0.85, "Writing the plan")
     clinical, notes = _clinical_dose(case, reading)
     label = patient_label(patient.id, patient.origin, outputs.show_name)
-    result = summarise(plan, replace(exported, dose=clinical), matched, label)
+    result = summarise(plan, replace(exported, dose=clinical), patient.structures, matched, label)
     result = replace(result, notes=result.notes + notes, seconds=seconds)
     result = replace(result, warnings=list(dict.fromkeys([*result.warnings, *remarks])))
     if roles.other_prescription and not (reading.prescription_gy or match):

@@ -11,12 +11,11 @@ from anatomyrt.dose.engine.delivery import ControlPoints
 from anatomyrt.dose.engine.machines import Machine
 from anatomyrt.io.cases import read_case
 from anatomyrt.io.dicom.export import write_case_dicom
-from anatomyrt.io.dicom.export.study import decimals, item, short_text
+from anatomyrt.io.dicom.export.study import MAX_DESCRIPTION_BYTES, decimals, item, short_text
 from anatomyrt.io.storage.scratch import scratch_for
 from anatomyrt.planning.autoplan.planner import AutoPlan
 from anatomyrt.planning.case import Case
 
-MAX_DESCRIPTION_BYTES = 1024  # A Short Text, in PS3.5.
 FLATTENED = {"FluenceMode": "STANDARD"}
 UNFLATTENED = {"FluenceMode": "NON_STANDARD", "FluenceModeID": "FFF"}
 

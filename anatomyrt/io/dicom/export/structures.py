@@ -13,6 +13,7 @@ from anatomyrt.geometry.contours.slabs import SAME_PLANE_MM
 from anatomyrt.geometry.structure import Structure
 from anatomyrt.io.dicom.export.outlines import outlines
 from anatomyrt.io.dicom.export.study import (
+    MAX_DESCRIPTION_BYTES,
     RESEARCH_USE,
     Study,
     coordinates_element,
@@ -63,7 +64,9 @@ def write_rtstruct(
     dataset.StructureSetLabel = "AnatomyRT"
     dataset.StructureSetName = short_text(case_id)
     remarks = PHANTOM_LABEL if synthetic else "", RESEARCH_USE, description
-    dataset.StructureSetDescription = short_text(". ".join(filter(None, remarks)), 1024)
+    dataset.StructureSetDescription = short_text(
+        ". ".join(filter(None, remarks)), MAX_DESCRIPTION_BYTES
+    )
     dataset.StructureSetDate = dataset.StructureSetTime = ""
     dataset.ApprovalStatus = "UNAPPROVED"
     dataset.ReferencedFrameOfReferenceSequence = _frame_references(study)

@@ -17,6 +17,7 @@ from anatomyrt.io.dicom.files import code, items, parsing, read_dataset
 from anatomyrt.io.dicom.images.series import Series, group_series, slices_of
 
 RESEARCH_USE = "Research use only"
+MAX_DESCRIPTION_BYTES = 1024  # A Short Text, in PS3.5.
 _INHERITED = (
     *("PatientName", "PatientID", "PatientBirthDate", "PatientSex"),
     *("StudyInstanceUID", "StudyDate", "StudyTime", "StudyID", "AccessionNumber"),
