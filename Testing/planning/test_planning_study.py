@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from anatomyrt.planning.autoplan.study import ARMS, BASELINE, MEASURES, measure,
 from anatomyrt.planning.autoplan.study.rules import compare_arms
 from anatomyrt.planning.roles import apply_protocol
 from anatomyrt.workflows.planning import study
+from anatomyrt.workflows.planning.study import quality as quality_workflow
 from Testing.planning.small_pelvis import blob, patient
 
 ORGANS = ("Rectum", "Bladder", "Femur_Head_L", "Femur_Head_R", "Bowel_Small", "SpinalCord")
@@ -132,3 +134,20 @@ def test_a_rule_recovers_its_share_of_the_gap_and_the_audit_is_counted_by_qualit
     assert quality.recoveries({"a": arms(10, 0), "b": arms(30, 0)})[0].share is None
     counts = quality.audit_counts({"a": 0.1, "b": 0.3, "c": 0.6, "d": 0.9}, {"a", "d"})
     assert [(each.plans, each.flagged) for each in counts] == [(1, 1), (1, 0), (2, 1)]
+
+
+def test_a_planners_plan_lies_between_the_best_and_one_for_the_goals_alone(monkeypatch, tmp_path):
+    def plan(case, roles, beams, objectives, settings, reference):
+        asked = {o.metric: o.value for o in objectives if o.structure == "Rectum"}
+        assert asked.keys() in (set(), {"V45Gy[%]", "Dmean"})
+        dose = patient().dose
+        return SimpleNamespace(dose=replace(dose, values=dose.values * (1 if asked else 1.1)))
+
+    monkeypatch.setattr(quality_workflow, "pelvis_case", lambda seed, with_ct: patient())
+    monkeypatch.setattr(quality_workflow, "make_plan", plan)
+    record = quality_workflow._planners_record(3)
+    quality_workflow._best_and_lax.cache_clear()
+    d95_gy = compute_dvh(patient().structures["PTV"], patient().dose).metric("D95%")
+    assert record.entry.top_d95_gy == pytest.approx(d95_gy * (1 + 0.1 * quality.laxness(3)), 1e-3)
+    with pytest.raises(InputError, match="20 to"):
+        quality_workflow.quality_study(tmp_path, patients=5)
