@@ -93,6 +93,17 @@ def test_a_forecast_ignores_dose_position_and_file_orientation(model):
     assert vars(moved) == pytest.approx(vars(band), abs=0.1)
 
 
+def test_a_library_with_no_outlines_ignores_the_patients(model):
+    target, organ, _ = patient(200)
+    bare, outlined = (
+        anatomy_images({"PTV": target}, {"PTV": 50}, {"Organ": organ}, (0, 120, 240), body)
+        for body in (None, sphere(70))
+    )
+    assert organ_band(model, describe(outlined)) == organ_band(model, describe(bare))
+    points = CENTRES[::5, ::5, ::5].reshape(-1, 3)
+    assert np.array_equal(model.doses_at(outlined, points), model.doses_at(bare, points))
+
+
 def test_doses_scale_with_the_prescription(model):
     target, organ, _ = patient(201)
     full, lower = (organ_band(model, described(target, organ, gy=gy)) for gy in (50.0, 45.0))

@@ -79,13 +79,15 @@ class Examples:
             whole.guess[own] = inputs.guess
             firsts = own.start + plan.in_field.shape[1] * np.flatnonzero(plan.dosed)
             rows += [(number, first) for first in firsts]
+        owners, structure_starts = np.array(rows).T
         return cls(
             whole,
             np.concatenate([plan.doses for plan in plans]),
             starts,
             starts[:-1] + [plan.in_field.size for plan in plans],
-            *np.array(rows).T,
-            achieved=np.concatenate([plan.achieved[plan.dosed] for plan in plans]),
+            owners,
+            structure_starts,
+            np.concatenate([plan.achieved[plan.dosed] for plan in plans]),
         )
 
     def at(self, index: Array | slice) -> Inputs:
