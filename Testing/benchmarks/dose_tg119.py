@@ -14,13 +14,14 @@ from anatomyrt.dose.engine.commissioning import fit_beam
 from anatomyrt.dose.engine.fields import Field
 from anatomyrt.dose.engine.operator import FluenceGrid, PencilBeam
 from anatomyrt.dose.optimisation.beamlets import Beamlets
-from anatomyrt.dose.optimisation.objectives import Region, Sample, Term, total_penalty
+from anatomyrt.dose.optimisation.objectives import Region, Sample, Term
 from anatomyrt.dose.optimisation.solver import Solver
 from anatomyrt.geometry.grid import Volume
 from anatomyrt.io.beam_files import read_commissioning
 from anatomyrt.io.images import read_volume
 from anatomyrt.planning.autoplan.density import relative_density
 from Testing.benchmarks.harness import peak_memory_mb
+from Testing.dose.penalties import total_penalty
 
 OBJECTIVES = (
     Objective("OuterTarget", "Duniform", "=", 50, 1000),

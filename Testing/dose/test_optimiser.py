@@ -10,10 +10,11 @@ from anatomyrt.dose.dvh.histogram import Dvh
 from anatomyrt.dose.engine.machines import Machine
 from anatomyrt.dose.engine.operator import FluenceGrid
 from anatomyrt.dose.optimisation.beamlets import Beamlets
-from anatomyrt.dose.optimisation.objectives import Region, Sample, Term, total_penalty
+from anatomyrt.dose.optimisation.objectives import Region, Sample, Term
 from anatomyrt.dose.optimisation.sequencing import sequence
 from anatomyrt.dose.optimisation.solver import Solver
 from anatomyrt.dose.optimisation.weight_adaptation import best_scale
+from Testing.dose.penalties import total_penalty
 
 DOSES = np.array([10, 20, 30, 40], np.float32)
 REGION = Region(np.arange(4), np.ones(4))

@@ -43,7 +43,7 @@ class FixedProblem(PlanningProblem):
         if self._fall_off:  # It holds from the start, as it was exported.
             self._fall_off.term.weight = self._fall_off.term.objective.weight
 
-    def adapt(self, spare_organs=False):
+    def adapt(self, patience, spare_organs=False):
         """A planning system leaves the weights as they are."""
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pydicom
 import pytest
 
+from anatomyrt.arrays import CPU
 from anatomyrt.dose.engine.delivery import ControlPoints
 from anatomyrt.dose.engine.fields import Field
 from anatomyrt.dose.engine.kernels import generic_beam
@@ -25,10 +26,12 @@ from anatomyrt.io.images import read_volume
 from anatomyrt.io.machine_file import read_machine
 from anatomyrt.io.protocol_file import read_protocol
 from anatomyrt.planning.autoplan import delivery
+from anatomyrt.planning.autoplan.density import with_densities
 from anatomyrt.planning.autoplan.planner import make_plan
 from anatomyrt.planning.autoplan.settings import PlannerSettings
 from anatomyrt.planning.roles import assign_roles
 from anatomyrt.workflows.machine import make_machine
+from Testing.devices import StrictGpu
 from Testing.planning.small_pelvis import patient
 
 PROTOCOL = """
@@ -148,7 +151,7 @@ def test_any_leaf_positions_are_brought_within_the_limits(name):
     layout = ArcLayout(arcs_of("vmat", ["181:179", "179:181", "200:340"]))
     fields = [Field.aimed((0, 0, 0), angle, 0, 10) for angle in layout.gantry_deg]
     grid, usable = open_beamlets(fields, WIDE_TARGET, machine)
-    arcs = ArcApertures.sweeping(layout, grid, usable, machine, 25).scaled(25, 25, 1.05)
+    arcs = ArcApertures.sweeping(layout, grid, usable, machine, 25).scaled(25, 25, 2, 1.05)
     swept = sequence(
         usable[:3] * random.uniform(0, 2000, usable[:3].shape), usable[:3], grid, 6, machine
     )
@@ -250,3 +253,20 @@ def test_a_rounding_error_gives_the_same_plan(monkeypatch, arcs):
         means.append([dvh.mean_gy for dvh in plan.dvhs.values()])
     assert means[0] != means[1]
     assert means[0] == pytest.approx(means[1], abs=0.05)
+
+
+@pytest.mark.parametrize("arcs", [(), arcs_of("vmat", ["320:40"])])
+def test_a_gpu_takes_the_same_steps_and_keeps_its_arrays_apart(monkeypatch, arcs):
+    """With lung, so that the cones run. The device is a stand-in, which refuses numpy's arrays."""
+    quick = delivery.Schedule(iterations=2, first_rounds=2, refining_rounds=2, extra_checks=0)
+    for name in ("STEP_AND_SHOOT", "VMAT"):
+        monkeypatch.setattr(delivery, name, quick)
+    case, protocol = with_densities(patient(), {"Bladder": 0.3}), read_protocol("cervix")
+    roles = assign_roles(case, protocol)
+    ours, theirs = (
+        make_plan(case, roles, protocol.beams[:3], roles.objectives, settings).dose.values
+        for device in (CPU, StrictGpu())
+        for settings in [PlannerSettings(device=device, arcs=arcs, spacing_mm=8)]
+    )
+    assert ours.max() > 45
+    assert abs(ours / ours.max() - theirs / theirs.max()).max() < 0.002

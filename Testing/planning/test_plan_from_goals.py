@@ -17,9 +17,11 @@ from anatomyrt.io.protocol_file import parse_protocol
 from anatomyrt.planning.autoplan import delivery
 from anatomyrt.planning.autoplan.beams import choose_arcs, choose_beams, metal_in_front
 from anatomyrt.planning.autoplan.constraints import plain_goals
+from anatomyrt.planning.autoplan.density import with_densities
 from anatomyrt.planning.autoplan.hot_spots import find_hot_spots, isodose_levels
 from anatomyrt.planning.autoplan.patient import WATER_NAME, model_patient
-from anatomyrt.planning.autoplan.planner import plan_terms
+from anatomyrt.planning.autoplan.planner import make_plan, plan_terms
+from anatomyrt.planning.autoplan.settings import PlannerSettings
 from anatomyrt.planning.case import Beam, Case
 from anatomyrt.workflows.inspect import inspect_paths
 from anatomyrt.workflows.planning.auto import PlanOutputs, plan_case, write_plan_report
@@ -129,6 +131,28 @@ def test_a_plan_for_the_files_own_prescription_says_how_to_get_the_protocols(fol
     plan = plan_case(folder / "sbrt.toml", tmp_path / "case", tmp_path / "plan", outputs=quiet)
     assert (plan.prescription_gy, plan.hard_limits_met) == ({"PTV": 46}, False)
     assert "state its dose and fractions" in plan.warnings[0]
+
+
+@pytest.mark.usefixtures("hasty")
+@pytest.mark.parametrize("name", ["Lung_L", "Lungs-GTV", "RLung_c00", "Poumon D"])
+def test_lung_in_the_beams_is_never_taken_for_water(name):
+    def planned(case):
+        roles = roles_for(case, ["D95% >= 95%"])
+        return make_plan(case, roles, (), roles.objectives, PlannerSettings(spacing_mm=6))
+
+    case = patient(**{name: blob(name, (40, 0, 0), (35, 35, 35))})
+    with pytest.raises(InputError, match=f"no CT, and the beams cross {name}"):
+        planned(case)
+    if name == "Lung_L":
+        assert "0.26" in planned(with_densities(case, {name: 0.26, "GTV": 1})).assumptions[1]
+        assert planned(patient(Lung_L=blob(name, (0, 0, 40), (50, 50, 10)))).highest_gy > 45
+
+
+def test_a_large_stereotactic_target_gets_the_fine_grid():
+    case = patient(GTV=blob("GTV", (20, 0, 0), (28, 28, 28)))
+    for fractions, spacing_mm in ((5, 2), (25, 3)):
+        roles = roles_for(case, ["D95% >= 95%"], 50, fractions)
+        assert model_patient(case, roles, ["GTV"]).density.grid.spacing[0] == spacing_mm
 
 
 @pytest.mark.usefixtures("hasty")

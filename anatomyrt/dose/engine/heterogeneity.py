@@ -15,7 +15,13 @@ from anatomyrt.arrays import CPU, Array, Device
 from anatomyrt.dose.engine.cones import point_kernels
 from anatomyrt.dose.engine.fields import CPU_BLOCK, Field
 from anatomyrt.dose.engine.kernels import BeamModel, Kernel
-from anatomyrt.dose.engine.operator import DEPTH_STEP_MM, MAX_DEPTH_MM, FluenceGrid, Planes
+from anatomyrt.dose.engine.operator import (
+    DEPTH_STEP_MM,
+    FINE_PLANE_STEPS,
+    MAX_DEPTH_MM,
+    FluenceGrid,
+    Planes,
+)
 from anatomyrt.geometry.grid import Volume, nonzero_box
 from anatomyrt.progress import Progress, silent
 
@@ -104,7 +110,7 @@ class DoseEngine:
         source = None if self._is_water else Kernel((sigma_mm,), (1,), ())
         block = count if self.device.is_gpu else CPU_BLOCK // 4
         for group in groups:
-            planes = Planes(model, group.grid, 1, 0.5, self.device, source)
+            planes = Planes(model, group.grid, 1, FINE_PLANE_STEPS, self.device, source)
             for field, mu in zip(group.fields, group.mu, strict=True):
                 values, depths = planes.forward(mu[None]), self._depths_of(field, group.is_arc)
                 dose, kerma = xp.empty(count, "f4"), xp.empty((2, count), "f4")

@@ -23,6 +23,8 @@ REACH_MM = 150.0
 """Scatter is followed this far outside the fluence grid. Like the steps, a trade for speed."""
 PLANE_STEPS = (1.0, 1.0, 2.5)
 """The spacing of each kernel's plane, in widths of the narrowest Gaussian."""
+FINE_PLANE_STEPS = (0.5, 0.5, 1.25)  # For a final dose.
+ARC_PLANE_STEPS = (1.0, 2.5, 5.0)  # For an operator of many fields, whose errors average out.
 DEPTH_STEP_MM, MAX_DEPTH_MM = 0.1, 1200.0  # Of the table of depth doses.
 
 
@@ -57,13 +59,14 @@ class PencilBeam:
         """`coarse` is for the many fields of an arc: see `Field.depths_mm`."""
         xp = device.xp
         self.model, self.fields, self.device = model, fields, device
+        self._plane_steps = ARC_PLANE_STEPS if coarse else PLANE_STEPS
         self._points = xp.asarray(np.ascontiguousarray(points.T, "f4"))
         self._depths = [field.depths_mm(density, self._points, device, coarse) for field in fields]
 
     def dose(self, grid: FluenceGrid, fluence: Array, chosen: Array | None = None) -> Array:
         """Gy at every point, or the chosen ones. Its planes are twice as fine as an operator's."""
         xp = self.device.xp
-        planes = Planes(self.model, grid, len(self.fields), 0.5, self.device)
+        planes = Planes(self.model, grid, len(self.fields), FINE_PLANE_STEPS, self.device)
         values = planes.forward(fluence)
         dose = xp.zeros(self._points.shape[1] if chosen is None else len(chosen), "f4")
         block = len(dose) if self.device.is_gpu else CPU_BLOCK // 4
@@ -80,7 +83,7 @@ class PencilBeam:
     ) -> "DoseOperator":
         """For applying many times to some of the points, or to a sparse `interpolation` of them."""
         xp = self.device.xp
-        planes = Planes(self.model, grid, len(self.fields), 1.0, self.device)
+        planes = Planes(self.model, grid, len(self.fields), self._plane_steps, self.device)
         part = slice(None) if chosen is None else xp.asarray(chosen)
         stencil = [
             entry for n in range(len(self.fields)) for entry in self._stencil(planes, n, part)
@@ -143,7 +146,7 @@ class Planes:
         model: BeamModel,
         grid: FluenceGrid,
         fields: int,
-        fineness: float,
+        steps: tuple[float, float, float],
         device: Device,
         source: Kernel | None = None,
     ) -> None:
@@ -152,13 +155,13 @@ class Planes:
         doses = model.depth_doses(np.arange(0, MAX_DEPTH_MM, DEPTH_STEP_MM))
         self._table = device.xp.asarray(doses, "f4")
         self._open = np.asarray(model.open_fluence(grid.x, grid.y), "f4")
-        unit = fineness * min(model.kernels[0].sigmas_mm)
+        unit = min(model.kernels[0].sigmas_mm)
         spreads = [
             _spread(kernel, grid, unit * step)
-            for kernel, step in zip(model.kernels, PLANE_STEPS, strict=True)
+            for kernel, step in zip(model.kernels, steps, strict=True)
         ]
         if source:
-            spreads.append(_spread(source, grid, min(unit, *source.sigmas_mm)))
+            spreads.append(_spread(source, grid, min(unit * steps[0], *source.sigmas_mm)))
         self._stacks: list[_PlaneStack] = []
         self.size = 0
         # Launching a product is what costs time on a GPU, so there all kernels share one.

@@ -5,7 +5,7 @@ Tips here are the field's edges, which lie the machine's leaf offset outside the
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -62,6 +62,7 @@ class Apertures:
     unit_mu: float
     grid: FluenceGrid
     reach: Reach
+    unit_mm: ClassVar[float] = SOLVER.leaf_unit_mm
 
     @property
     def segments(self) -> Segments:
@@ -73,7 +74,7 @@ class Apertures:
 
     @property
     def units(self) -> Array:
-        return np.repeat([SOLVER.leaf_unit_mm, self.unit_mu], [self.tips_mm.size, self.mu.size])
+        return np.repeat([self.unit_mm, self.unit_mu], [self.tips_mm.size, self.mu.size])
 
     def at(self, values: Array) -> Self:
         tips, mu = np.split(values, [self.tips_mm.size])

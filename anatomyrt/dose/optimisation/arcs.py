@@ -136,6 +136,7 @@ class ArcApertures(Apertures):
     """Round all the arcs. Each one's own X jaws stand at its reach."""
     min_mu: Array
     max_mu: Array
+    unit_mm = ARCS.leaf_unit_mm
 
     @classmethod
     def sweeping(
@@ -174,23 +175,25 @@ class ArcApertures(Apertures):
         tips, mu = np.stack([left, left + windows]).clip(first, last), layout.steps_deg
         return cls(tips, mu, 1, grid, Reach(low, high, machine), layout, jaws, mu, mu).constrained()
 
-    def scaled(self, factor: float, fractions: int, headroom: float) -> Self:
+    def scaled(self, factor: float, fractions: int, fraction_gy: float, headroom: float) -> Self:
         """With the MU of a course, and the range in which they may then vary."""
         mu, per_deg = self.mu * factor, self.reach.machine.min_mu_per_deg * fractions * headroom
         least = np.maximum(ARCS.mu_range[0] * mu, per_deg * self.layout.steps_deg)
-        in_time = np.maximum(self._timely_mu * fractions, mu / ARCS.max_initial_load)
+        in_time = np.maximum(self._timely_mu(fraction_gy) * fractions, mu / ARCS.max_initial_load)
         most = np.maximum(np.minimum(ARCS.mu_range[1] * mu, in_time), least)
         unit = SOLVER.mu_unit * float(mu.mean())
         return replace(self, mu=mu, unit_mu=unit, min_mu=least, max_mu=most).constrained()
 
-    def load(self, fractions: int) -> float:
+    def load(self, fractions: int, fraction_gy: float) -> float:
         """The share that the MU take of what can be given before the gantry is too slow."""
-        return float(self.mu.sum() / fractions / self._timely_mu.sum())
+        return float(self.mu.sum() / fractions / self._timely_mu(fraction_gy).sum())
 
-    @property
-    def _timely_mu(self) -> Array:
-        machine = self.reach.machine
-        return machine.dose_rate_mu_min / 60 * _max_seconds(machine, self.layout.steps_deg)
+    def _timely_mu(self, fraction_gy: float) -> Array:
+        """In each interval. The gantry slows further for a large fraction, as a linac's does."""
+        machine, steps_deg = self.reach.machine, self.layout.steps_deg
+        seconds = _max_seconds(machine, steps_deg) * max(fraction_gy / ARCS.conventional_gy, 1)
+        seconds = np.minimum(seconds, steps_deg / ARCS.slowest_gantry_deg_s)
+        return np.asarray(machine.dose_rate_mu_min / 60 * seconds)
 
     def control_points(
         self, isocentre: Array, angles: Array, fractions: int

@@ -113,17 +113,6 @@ def is_maximum(criterion: Criterion) -> bool:
     return (criterion.metric, criterion.sense) == ("Dmax", "<=")
 
 
-def total_penalty(terms: Iterable[Term], dose: Array) -> tuple[float, Array]:
-    """The sum of the terms, and its gradient at every point."""
-    total, gradient = 0.0, np.zeros_like(dose)
-    for term in terms:
-        value, slopes = term.penalty(dose)
-        if value:
-            total += value
-            gradient[term.region.places] += slopes
-    return total, gradient
-
-
 def power_mean(doses: Array, shares: Array, power: float) -> tuple[float, Array]:
     """The generalised equivalent uniform dose, and its gradient."""
     if power == 1:

@@ -15,7 +15,6 @@ class SolverSettings:
     beamlet_mm: float = 5.0  # Along leaf travel; the usual size for IMRT.
     margin_beamlets: int = 1  # Opened round the targets, for the penumbra.
     step: float = 1.2  # Over the curvature's bound. The iteration is stable below 4/3.
-    stiffness: float = 0.1  # Per Gy². More makes shorter steps that overshoot less.
     bending: float = 0.5  # The share of a gradient that may change within one longest step.
     damping: float = 0.03  # Added to each variable's curvature, as a fraction of the mean.
     iterations_per_bound: int = 10  # The steps and each DVH term's points are fixed for so long.
@@ -34,17 +33,41 @@ class SolverSettings:
 
 
 @dataclass(frozen=True)
+class Steps:
+    """How boldly the solver moves."""
+
+    stiffness: float = 0.1  # Per Gy². More makes shorter steps that overshoot less.
+    momentum: float = 0.0  # The share of each step that is taken again. Above 0.7, arcs diverge.
+
+
+@dataclass(frozen=True)
+class Patience:
+    """When a soft goal is given up."""
+
+    conflict_weight: float = 3000  # Per Gy². A hard goal failing above it lowers conflicting terms.
+    unreachable_share: float = 0.15  # A soft criterion missed by this much is out of reach.
+
+
+@dataclass(frozen=True)
 class ArcSettings:
-    """Set by trial on one pelvis phantom and OpenKBP's pt_201."""
+    """Leaves must travel to change a fluence, so arcs take longer to show what can be reached."""
+
+    steps: Steps = Steps(
+        stiffness=0.02, momentum=0.5
+    )  # In the first rounds; later they are unstable.
+    patience: Patience = Patience(conflict_weight=16_000, unreachable_share=0.5)
+    leaf_unit_mm: float = 1.5  # A leaf's longest step.
 
     step_deg: float = 4.0  # Between control points, at most; as in RayStation's plans.
     min_gantry_speed_deg_s: float = 3.3  # When slowed for leaves or MU; two arcs take under 4 min.
+    conventional_gy: float = 2.5  # A larger fraction gets more time for its MU, in proportion,
+    slowest_gantry_deg_s: float = 0.5  # down to this speed: 20 MU a degree at 600 MU a minute.
     collimators_deg: tuple[float, ...] = (10, 3, 87)  # The first that fits. 0 would stack leakage.
     coarse_intervals: int = 3  # That share one field in the first rounds.
     leaf_samples: int = 4  # The positions that stand for a leaf's travel in an interval.
-    shared_width: float = 0.75  # Of a field wider than the leaves' span, for each of two arcs.
+    shared_width: float = 0.65  # Of a field wider than the leaves' span, for each of two arcs.
     window_mm: float = 28.0  # The first apertures' width.
-    sweep_speed_share: float = 0.6  # Their speed, as a fraction of the leaves' highest.
+    sweep_speed_share: float = 0.4  # Their speed, as a fraction of the leaves' highest.
     min_sweep_intervals: float = 6
     max_initial_load: float = 0.6  # Of the MU that the slowest gantry leaves time for.
     mu_range: tuple[float, float] = (0.3, 3.0)  # In an interval, as fractions of its first.
@@ -79,11 +102,10 @@ class AdaptationSettings:
     margin_share: float = 0.004  # Each criterion is aimed at from this far inside its limit.
     shift_gain: float = 0.5  # The fraction of a miss that one round adds to the level's shift.
     hard_shift_share: float = 0.01  # A hard goal that needs a larger shift also gains weight.
-    unreachable_share: float = 0.15  # A soft criterion missed by this much is out of reach,
-    unreachable_weight_divisor: float = 8  # and its maximum weight is divided by this.
+    far_miss_share: float = 0.15  # A hard limit missed by more gains weight twice as fast.
+    unreachable_weight_divisor: float = 8  # Of the most weight of a criterion out of reach.
 
-    conflict_weight: float = 3000  # Per Gy². A hard goal failing above it lowers conflicting terms.
-    yielding_weight_divisor: float = 8  # The most that a built-in ceiling is then lowered by.
+    yielding_weight_divisor: float = 8  # The most that a built-in ceiling is lowered by.
     reachable_share: float = 0.04  # A goal missed by less halves the optional terms' weights,
     pressed_share: float = 1 / 8  # once its own weight is past this fraction of its most.
     pace_recovery: float = 0.25  # Doublings of a lowered term's pace in a round with no conflict.
@@ -100,4 +122,5 @@ class AdaptationSettings:
     min_clearance_share: float = 1e-4  # Not tuned: more than RT Dose's rounding can undo.
 
 
+CAUTIOUS, PROMPT = Steps(), Patience()
 SOLVER, ARCS, ADAPTATION = SolverSettings(), ArcSettings(), AdaptationSettings()

@@ -13,7 +13,7 @@ import numpy as np
 from anatomyrt.arrays import Array
 from anatomyrt.dose.engine.operator import DoseOperator
 from anatomyrt.dose.optimisation.objectives import Term, power_mean
-from anatomyrt.dose.optimisation.settings import SOLVER
+from anatomyrt.dose.optimisation.settings import CAUTIOUS, SOLVER, Steps
 
 
 class Variables(Protocol):
@@ -50,14 +50,17 @@ class Solver:
 
     def __init__(self, terms: Sequence[Term]) -> None:
         self._multipliers = [
-            _MeanMultiplier(term) if term.objective.metric in MEANS else _PointMultipliers(term)
+            (_MeanMultiplier if term.objective.metric in MEANS else _PointMultipliers)(term)
             for term in terms
         ]
 
-    def minimise(self, operator: DoseOperator, variables: V, iterations: int) -> V:
+    def minimise(
+        self, operator: DoseOperator, variables: V, iterations: int, pace: Steps = CAUTIOUS
+    ) -> V:
         for multiplier in self._multipliers:
-            multiplier.follow_weight()
+            multiplier.start(pace.stiffness)
         dose = previous = operator.forward(variables.fluence())
+        before = variables.values
         for number in range(iterations):
             if number:
                 dose, previous = operator.forward(variables.fluence()), dose
@@ -70,7 +73,9 @@ class Solver:
             gradient = variables.gradient(by_beamlet) + variables.roughness()[0]
             units = variables.units
             change = (steps * gradient).clip(-units, units)
-            variables = variables.at(variables.values - change).constrained()
+            values = variables.values
+            change -= pace.momentum * (values - before)
+            variables, before = variables.at(values - change).constrained(), values
         return variables
 
     def _slopes(self, dose: Array) -> Array:
@@ -87,7 +92,7 @@ class Solver:
             stiffness[multiplier.term.region.places] += multiplier.prepare(dose)
         values, units = variables.values, variables.units
         more, less = (variables.at(values + sign * units / 2).fluence() for sign in (1, -1))
-        rise = operator.forward(more) - operator.forward(less)
+        rise = operator.forward(more - less)
         by_beamlet = operator.adjoint(stiffness * rise)
         # A tip also meets another gradient as it moves. Unless that is counted, it chatters.
         by_beamlet += SOLVER.bending * abs(operator.adjoint(self._slopes(dose)))
@@ -96,19 +101,16 @@ class Solver:
         return np.asarray(SOLVER.step / bound.clip(1e-20))
 
 
-def _stiffness(weight: float) -> float:
-    """How fast a multiplier follows its miss. A heavier term takes longer to build up its force."""
-    return 2 * float(np.sqrt(weight * SOLVER.stiffness))
-
-
 class _Multipliers:
     """A term's force, which builds up over many steps."""
 
     def __init__(self, term: Term, count: int) -> None:
         self.term, self._weight, self._values = term, term.weight, np.zeros(count, np.float32)
 
-    def follow_weight(self) -> None:
-        """A lowered weight lowers the force at once. Left alone, that would take many rounds."""
+    def start(self, stiffness: float) -> None:
+        """Before a round. A lowered weight lowers the force at once, not over many rounds."""
+        # How fast it follows a miss. A heavier term takes longer to build up its force.
+        self._rate = 2 * float(np.sqrt(self.term.weight * stiffness))
         if self.term.weight < self._weight:
             self._values *= self.term.weight / self._weight
         self._weight = self.term.weight
@@ -134,7 +136,7 @@ class _PointMultipliers(_Multipliers):
             counted[order] = (beyond / blend + 0.5).clip(0, 1)
         nearness = 1 + misses / (SOLVER.near_share * np.maximum(np.float32(term.level_gy), 1))
         nearness = 1 if self._is_uniform else nearness.clip(SOLVER.far_stiffness, 1)
-        self._rates = _stiffness(term.weight) * shares * nearness * np.sqrt(counted)
+        self._rates = self._rate * shares * nearness * np.sqrt(counted)
         curvatures = 2 * term.weight * shares * counted
         self._kept = curvatures / (curvatures + self._rates + 1e-30)
         return np.asarray(self._rates * 2 * self._kept / (1 + self._kept))
@@ -159,11 +161,11 @@ class _MeanMultiplier(_Multipliers):
     def prepare(self, dose: Array) -> Array:
         mean, slopes = self._mean(dose)
         bending = self._values * abs(self._power - 1) / max(mean, 1)
-        return slopes * (_stiffness(self.term.weight) * float(slopes.sum()) + bending)
+        return slopes * (self._rate * float(slopes.sum()) + bending)
 
     def update(self, dose: Array) -> Array:
         term, (mean, slopes) = self.term, self._mean(dose)
-        rate, curvature = _stiffness(term.weight), 2 * term.weight
+        rate, curvature = self._rate, 2 * term.weight
         value = self._values + rate * term.sign * (mean - term.level_gy)
         value *= curvature / (curvature + rate + 1e-30)
         self._values = value.clip(0, curvature * SOLVER.max_mean_miss_gy)

@@ -21,7 +21,7 @@ from anatomyrt.dose.optimisation.objectives import (
     sign_of,
     worst_dose,
 )
-from anatomyrt.dose.optimisation.settings import ADAPTATION
+from anatomyrt.dose.optimisation.settings import ADAPTATION, Patience
 
 Readings = Sequence[Mapping[str, Dvh]]
 """One plan's DVHs, once for each way that a planning system may compute them."""
@@ -61,7 +61,7 @@ class _Constraint:
         dose_gy = self.sampled_gy(trial) + self.bias_gy
         return self.term.sign * (dose_gy - self.criterion.dose_gy) / self._scale_gy
 
-    def adapt(self, miss: float, conflict: float) -> None:
+    def adapt(self, miss: float, conflict: float, patience: Patience) -> None:
         """Tighten the level by the miss, or relax it half as fast.
 
         The weight at most doubles, or twice for a hard limit missed by far. A conflict lowers it.
@@ -73,9 +73,9 @@ class _Constraint:
         doublings, cap = _ramp(miss / margin + 0.5), self.max_weight
         if self.hard:  # A shift moves the whole structure's dose, so weight is the better means.
             doublings = max(doublings, _ramp(2 * shift / ADAPTATION.hard_shift_share - 1))
-            doublings += (term.sign > 0) * _ramp(miss / ADAPTATION.unreachable_share - 1)
+            doublings += (term.sign > 0) * _ramp(miss / ADAPTATION.far_miss_share - 1)
         else:
-            unreachable = _ramp(2 * miss / ADAPTATION.unreachable_share - 1)
+            unreachable = _ramp(2 * miss / patience.unreachable_share - 1)
             cap = max(cap / ADAPTATION.unreachable_weight_divisor**unreachable, term.weight)
         cut = conflict if self.hard else conflict * self.pace**0.5
         change = self.pace * doublings * (1 - conflict) - cut
@@ -131,7 +131,7 @@ class AdaptiveTerms:
         for each in self._constraints:
             each.bias_gy = worst_dose(each.criterion, readings) - each.sampled_gy(trial)
 
-    def adapt(self, trial: Trial) -> None:
+    def adapt(self, trial: Trial, patience: Patience) -> None:
         """Raise the weight of what fails, and lower it for terms that conflict with a hard goal."""
         misses = {constraint: constraint.miss(trial) for constraint in self._constraints}
         # Each is a number of halvings of a term's weight, from 0 to 1.
@@ -140,7 +140,7 @@ class AdaptiveTerms:
         for goal in self._goals.values():
             failing, weight = _ramp(misses[goal] / ADAPTATION.margin_share), goal.term.weight
             rescalings = misses[goal] / ADAPTATION.max_rescaling_share
-            if goal.hard and (urgency := failing * _ramp(weight / ADAPTATION.conflict_weight - 1)):
+            if goal.hard and (urgency := failing * _ramp(weight / patience.conflict_weight - 1)):
                 # Coverage yields only to an upper limit that neither weight nor rescaling can meet.
                 blocked = _ramp(2 * weight / goal.max_weight - 0.5) * (goal.term.sign > 0)
                 blocked *= _ramp(rescalings)
@@ -157,7 +157,8 @@ class AdaptiveTerms:
             near_miss = ADAPTATION.max_sparing_halvings * (failing * _ramp(2 - rescalings))
             sparing_cut = max(sparing_cut, near_miss * weight / goal.max_weight)
         for constraint, miss in misses.items():
-            constraint.adapt(miss, (hard_cuts if constraint.hard else soft_cuts)[constraint.term])
+            cuts = hard_cuts if constraint.hard else soft_cuts
+            constraint.adapt(miss, cuts[constraint.term], patience)
         for term in self._fixed:
             term.weight /= 2 ** hard_cuts[term]
         for term in self._yielding:

@@ -15,7 +15,7 @@ from anatomyrt.dose.optimisation.apertures import StepAndShoot
 from anatomyrt.dose.optimisation.arcs import ArcApertures, ArcLayout
 from anatomyrt.dose.optimisation.beamlets import Beamlets, FieldTooSmall, open_beamlets
 from anatomyrt.dose.optimisation.sequencing import Segments, sequence, split_columns
-from anatomyrt.dose.optimisation.settings import ARCS
+from anatomyrt.dose.optimisation.settings import ARCS, CAUTIOUS, PROMPT, Patience, Steps
 from anatomyrt.dose.optimisation.solver import Solver, Variables
 from anatomyrt.geometry.grid import Volume
 from anatomyrt.planning.autoplan.beams import metal_in_front
@@ -43,10 +43,18 @@ class Schedule:
     refining_rounds: int = 5  # and before the second.
     extra_checks: int = 2  # At most, while a goal is within reach; twice as many for a hard one,
     extra_rounds: int = 2  # each after this many more.
+    steps: Steps = CAUTIOUS  # In the first rounds.
+    patience: Patience = PROMPT  # Until the second check. After it, hard goals come first.
 
 
 STEP_AND_SHOOT = Schedule()
-VMAT = Schedule(first_rounds=12, rounds_before_sparing=4, refining_rounds=4)
+VMAT = Schedule(
+    first_rounds=12,
+    rounds_before_sparing=6,
+    refining_rounds=4,
+    steps=ARCS.steps,
+    patience=ARCS.patience,
+)
 SMOOTHING_WEIGHT = 100.0  # On squared steps between beamlets, over the mean fluence.
 COLUMNS_PER_BEAMLET = 2  # The fluence's resolution while leaves move,
 FINAL_SUBDIVISIONS = 5  # and how much finer it is for the dose of stored segments.
@@ -138,10 +146,10 @@ def _arcs(problem: PlanningProblem, settings: PlannerSettings, progress: Progres
         swept = ArcApertures.sweeping(layout, setup.beamlets, setup.usable, machine, window_mm)
         swept = replace(swept, layout=coarse, grid=grid)
         factor = problem.initial_scale(rounds.operator, swept.fluence())
-        return swept.scaled(factor, problem.fractions, MU_HEADROOM)
+        return swept.scaled(factor, problem.fractions, problem.fraction_gy, MU_HEADROOM)
 
     # A narrow window modulates best, but its MU must fit in the time, also for a large fraction.
-    load = sweeping(ARCS.window_mm).load(problem.fractions)
+    load = sweeping(ARCS.window_mm).load(problem.fractions, problem.fraction_gy)
     shapes = sweeping(ARCS.window_mm * max(load / ARCS.max_initial_load, 1))
     shapes = replace(rounds.explore(shapes, "Shaping the arcs"), layout=layout)
     rounds.use(setup.engine, grid)
@@ -179,7 +187,11 @@ class _Rounds:
         self, problem: PlanningProblem, schedule: Schedule, setup: BeamSetup, progress: Progress
     ) -> None:
         self._problem, self._schedule, self._setup = problem, schedule, setup
-        self._solver, self._progress, self._done = Solver(problem.terms), progress, 0
+        self._solver, self._progress, self._done = (
+            Solver(problem.terms),
+            progress,
+            0,
+        )
 
     def use(self, engine: PatientDose, grid: FluenceGrid) -> None:
         self._engine, self._grid = engine, grid
@@ -193,11 +205,12 @@ class _Rounds:
     def explore(self, variables: V, message: str) -> V:
         """The first rounds, which also find how far the organs can be spared."""
         for number in range(self._schedule.first_rounds):
-            variables = self._minimise(variables, message)
+            variables = self._minimise(variables, message, self._schedule.steps)
             if number in self._schedule.corrected_rounds:
                 self.correct(variables.fluence())
             self._problem.evaluate(self.operator, variables.fluence())
-            self._problem.adapt(spare_organs=number + 1 >= self._schedule.rounds_before_sparing)
+            is_sparing = number + 1 >= self._schedule.rounds_before_sparing
+            self._problem.adapt(self._schedule.patience, is_sparing)
         return variables
 
     def refine(self, shapes: A, message: str) -> tuple[A, Volume]:
@@ -208,7 +221,7 @@ class _Rounds:
         for number in range(1, checks[-1] + 1):
             if number == checks[0]:
                 shapes = shapes.settled()
-            shapes = self._minimise(shapes, message)
+            shapes = self._minimise(shapes, message, CAUTIOUS)
             if number in checks:
                 beams = self.control_points(shapes)
                 dose = self._engine.delivered(beams, shapes.reach.machine, problem.fractions)
@@ -219,7 +232,7 @@ class _Rounds:
                 allowed = schedule.extra_checks * max((1 + g.hard for g in missed), default=0)
                 if checks.index(number) > allowed:
                     break
-            problem.adapt()
+            problem.adapt(schedule.patience if number < checks[1] else PROMPT)
         scaled = Volume(dose.grid, dose.values * np.float32(scale))
         return replace(shapes, mu=shapes.mu * scale), scaled
 
@@ -228,9 +241,9 @@ class _Rounds:
         isocentre = np.array(self._problem.patient.isocentre_mm)
         return shapes.control_points(isocentre, np.array(angles), self._problem.fractions)
 
-    def _minimise(self, variables: V, message: str) -> V:
+    def _minimise(self, variables: V, message: str, steps: Steps) -> V:
         schedule = self._schedule
         rounds = schedule.first_rounds + schedule.shaping_rounds + schedule.refining_rounds
         self._progress(min(self._done / rounds, 1), message)
         self._done += 1
-        return self._solver.minimise(self.operator, variables, schedule.iterations)
+        return self._solver.minimise(self.operator, variables, schedule.iterations, steps)

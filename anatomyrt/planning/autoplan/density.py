@@ -1,6 +1,7 @@
 """Density from CT numbers, and where the CT does not give it: assigned contours, and metal."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from anatomyrt.geometry.grid import Grid, Volume
 from anatomyrt.geometry.occupancy import partial_volumes
 from anatomyrt.geometry.structure import Structure
 from anatomyrt.planning.case import Case
+from anatomyrt.planning.names import possible_names, standard_name
 
 CtCurve = tuple[tuple[float, ...], tuple[float, ...]]
 """Rising CT numbers, and the electron density relative to water at each."""
@@ -31,6 +33,8 @@ METAL_HU = 2800
 FIELD_MARGIN_MM = 10.0  # Of a field round the targets, with its penumbra.
 MIN_IMPLANT_CC = 5.0
 """A hip prosthesis is several times this. Clips, markers and dental fillings are smaller."""
+LUNG_DENSITY = 0.26  # Inflated lung, as ICRU 44 gives it.
+MIN_LUNG_CC = 10.0  # Less, in the beams, is a sliver at their edge. Our choice.
 METAL = "Metal"
 """A density given under this name goes to the CT's implants, if no contour is so named."""
 
@@ -62,6 +66,33 @@ def metal_error(beam: str, crossed: Array) -> InputError:
     return InputError(
         f"{beam} crosses metal near LPS ({place}) mm, whose density the CT cannot give",
         Hint("assign one (titanium is 3.76, steel 6.63)", "densities", f"{METAL}=VALUE"),
+    )
+
+
+def require_lung_density(case: Case, grid: Grid, is_irradiated: Callable[[Array], Array]) -> None:
+    """Refuse to take lung for water. The callback says which of (n, 3) points are in the beams."""
+    if case.ct is not None:
+        return
+    lungs = [each for each in case.structures.values() if each.volume_cc > 0 and _is_lung(each)]
+    assigned = [each.mask(grid) for each in density_overrides(case)] if lungs else []
+    for lung in sorted(lungs, key=lambda lung: -lung.volume_cc):
+        water = grid.centres(lung.mask(grid) & ~np.any(assigned, axis=0))
+        if np.count_nonzero(is_irradiated(water)) * grid.voxel_mm3 / 1000 >= MIN_LUNG_CC:
+            raise InputError(
+                f"There is no CT, and the beams cross {lung.name}, where a dose in water is wrong",
+                Hint(
+                    f"add the CT, or assign each lung {LUNG_DENSITY:g} and any tumour in it 1",
+                    "densities",
+                    f"{lung.name}={LUNG_DENSITY:g}",
+                ),
+            )
+
+
+def _is_lung(structure: Structure) -> bool:
+    """Also one of a breathing phase (Lung_c00), or less a target (Lungs-GTV)."""
+    name = re.split(r"-|_c\d0$", structure.name)[0]
+    return any(
+        each and each.startswith("Lung") for each in (standard_name(name), *possible_names(name))
     )
 
 

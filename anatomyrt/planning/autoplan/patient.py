@@ -14,6 +14,7 @@ from anatomyrt.geometry.grid import Grid, Volume, nonzero_box
 from anatomyrt.geometry.structure import Structure, joint_bounds
 from anatomyrt.planning.autoplan.defaults import is_stereotactic
 from anatomyrt.planning.autoplan.density import (
+    FIELD_MARGIN_MM,
     CtCurve,
     apply_overrides,
     averaged,
@@ -93,6 +94,11 @@ class PatientModel:
         """The middle of the targets' box."""
         low, high = joint_bounds(self.structures[name] for name in self.targets)
         return tuple(((low + high).round(3) / 2).round(1).tolist())
+
+    def is_beside_targets(self, points: Array) -> Array:
+        """Which of (n, 3) points lie in the slices that coplanar fields cross."""
+        low, high = joint_bounds(self.structures[name] for name in self.targets)
+        return np.asarray(abs(points[:, 2] - points[:, 2].clip(low[2], high[2])) <= FIELD_MARGIN_MM)
 
     def mask(self, *names: str) -> Array:
         """The voxels mostly in any of these; of a tiny structure, the fullest."""

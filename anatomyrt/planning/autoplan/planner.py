@@ -12,6 +12,7 @@ from anatomyrt.errors import InputError
 from anatomyrt.geometry.grid import Volume
 from anatomyrt.planning.autoplan.beams import choose_arcs, choose_beams
 from anatomyrt.planning.autoplan.delivery import Delivery, deliver
+from anatomyrt.planning.autoplan.density import require_lung_density
 from anatomyrt.planning.autoplan.hot_spots import HotSpot, find_hot_spots
 from anatomyrt.planning.autoplan.patient import model_patient
 from anatomyrt.planning.autoplan.problem import DvhCallback, PlanningProblem, dvhs_of
@@ -52,6 +53,7 @@ def make_plan(
     progress(0, "Modelling the patient")
     names = _checked_names(case, roles, objectives)
     patient = model_patient(case, roles, names, settings.ct_curve, settings.spacing_mm)
+    require_lung_density(case, patient.density.grid, patient.is_beside_targets)
     beams, notes = ((), ()) if settings.arcs else choose_beams(patient, beams, beams_side)
     if settings.arcs and not settings.has_stated_arcs:
         arcs, notes = choose_arcs(patient, settings.arcs)

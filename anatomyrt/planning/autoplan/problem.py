@@ -11,6 +11,7 @@ from anatomyrt.dose.dvh.histogram import Dvh
 from anatomyrt.dose.dvh.metrics import D2CM_DISTANCE_MM
 from anatomyrt.dose.dvh.surroundings import Surroundings
 from anatomyrt.dose.engine.operator import DoseOperator
+from anatomyrt.dose.optimisation.settings import Patience
 from anatomyrt.dose.optimisation.weight_adaptation import best_scale, goals_in_reach
 from anatomyrt.geometry.grid import Volume
 from anatomyrt.geometry.structure import Structure
@@ -37,6 +38,7 @@ class PlanningProblem:
         on_round: DvhCallback,
     ) -> None:
         self.patient, self.fractions = patient, roles.fractions
+        self.fraction_gy = roles.top_dose_gy / roles.fractions
         self._roles, self._on_round = roles, on_round
         self.goals = plain_goals(roles, patient.volumes_cc)
         """The protocol's, each with the plain ones that stand for it."""
@@ -84,9 +86,9 @@ class PlanningProblem:
         scale = best_scale(self._plain, readings)
         return scale, goals_in_reach(self._plain, readings, scale)
 
-    def adapt(self, spare_organs: bool = False) -> None:
+    def adapt(self, patience: Patience, spare_organs: bool = False) -> None:
         """Change the terms for the next round."""
-        self._adaptive.adapt(self._trial)
+        self._adaptive.adapt(self._trial, patience)
         if self._is_first_round and self._fall_off:
             self._fall_off.fit(self._trial.dose)
         self._is_first_round = False
