@@ -128,3 +128,14 @@ def test_the_solver_finds_the_minimum_of_the_penalties():
     best = optimize.minimize(penalty, np.full(12, 20.0), jac=True, bounds=[(0, None)] * 12)
     found = Solver(terms).minimise(operator, Beamlets.uniform(np.ones((1, 3, 4), bool), 20), 1000)
     assert found.values == pytest.approx(best.x, abs=0.1)
+
+
+def test_a_lowered_weight_lowers_the_force_at_once():
+    still = SimpleNamespace(forward=lambda _: DOSES, adjoint=lambda _: np.zeros((1, 1, 2), "f4"))
+    term, fluence = Term.of(Objective("", "Dmax", "<=", 25, 1e4), REGION), np.ones((1, 1, 2), bool)
+    solver, beamlets = Solver([term]), Beamlets.uniform(fluence, 1)
+    solver.minimise(still, beamlets, 40)
+    before = term.forces.sum()
+    term.weight /= 8
+    solver.minimise(still, beamlets, 1)
+    assert term.forces.sum() == pytest.approx(before / 8, rel=0.1)

@@ -163,6 +163,18 @@ def test_any_leaf_positions_are_brought_within_the_limits(name):
         assert shapes is not arcs or 120 < plan_seconds(beams[:2], machine) < 240
 
 
+def test_a_large_fraction_slows_the_gantry_and_keeps_its_freedom():
+    machine, layout = built_in_machine("millennium-120"), ArcLayout(arcs_of("vmat"))
+    fields = [Field.aimed((0, 0, 0), angle) for angle in layout.gantry_deg]
+    grid, usable = open_beamlets(fields, WIDE_TARGET[:500] / 4, machine)
+    swept = ArcApertures.sweeping(layout, grid, usable, machine, 28)
+    arcs = swept.scaled(5 * 3000 / swept.mu.sum(), 5, 12, 1.05)
+    assert arcs.load(5, 12) < 0.6 < arcs.load(5, 2)
+    assert arcs.max_mu == pytest.approx(3 * arcs.mu)
+    beams = arcs.control_points(np.zeros(3), np.zeros((1, 3)), 5)
+    assert plan_seconds(beams, machine) == pytest.approx(300, rel=0.01)  # At 600 MU a minute.
+
+
 def test_a_target_longer_than_the_leaves_is_refused():
     with pytest.raises(InputError, match="HD120's field"):
         open_beamlets([Field.aimed((0, 0, 0), 0)], WIDE_TARGET * 1.5, built_in_machine("hd-120"))

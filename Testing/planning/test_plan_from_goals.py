@@ -148,6 +148,19 @@ def test_lung_in_the_beams_is_never_taken_for_water(name):
         assert planned(patient(Lung_L=blob(name, (0, 0, 40), (50, 50, 10)))).highest_gy > 45
 
 
+@pytest.mark.usefixtures("hasty")
+def test_the_fall_off_is_fitted_to_the_beams_and_kept_for_the_export():
+    """Two beams cannot reach a target through tissue at half its dose, and nine can."""
+    case, settings = patient(0), PlannerSettings(spacing_mm=6)
+    roles = roles_for(case, ["D95% >= 95%"])
+    few, many = (
+        make_plan(case, roles, beams, roles.objectives, settings).terms.fall_off
+        for beams in ((Beam(90), Beam(270)), ())
+    )
+    assert few.low_share > 0.6
+    assert many.low_share == plan_terms(case, roles, roles.objectives).fall_off.low_share
+
+
 def test_a_large_stereotactic_target_gets_the_fine_grid():
     case = patient(GTV=blob("GTV", (20, 0, 0), (28, 28, 28)))
     for fractions, spacing_mm in ((5, 2), (25, 3)):

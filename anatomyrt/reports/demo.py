@@ -22,10 +22,7 @@ def write_demo_page(
     """The links are relative to `folder`, where the page will lie."""
 
     def table(findings: Sequence[Finding]) -> Table:
-        rows = [
-            [Link(f.title, f.report.relative_to(folder)), f.text, f.command]
-            for f in findings
-        ]
+        rows = [[Link(f.title, f.report.relative_to(folder)), f.text, f.command] for f in findings]
         return Table(["Report", "Result", "Command"], rows)
 
     sections = [

@@ -68,7 +68,7 @@ def _fluences(
         for start, stop in _sectors(beam):
             moments, mu = _moments(beam, start, stop)
             if mu.sum() > 0:
-                angles = tuple((mu @ _at(beam.angles_deg, moments) / mu.sum() % 360).round(2))
+                angles = tuple((mu @ _at(beam.angles_deg, moments) / mu.sum() % 360).round(3))
                 fluence = _through(beam, machine, grid, moments, mu * fractions).astype("f4")
                 fluences[angles] = fluences.get(angles, 0) + fluence
     fields = [

@@ -95,9 +95,7 @@ class AdaptationSettings:
     min_shift_gy: float = 1.5  # As may an upper limit: a share of a low dose moves nothing.
     mean_weight_divisor: float = 20  # A mean's penalty acts on every point of its structure,
     dmax_weight_factors: tuple[float, float] = (10, 20)  # and a maximum's on very few: first, most.
-    dmax_shift_factor: float = (
-        0.7  # On a soft maximum's shift; more would fight a target's coverage.
-    )
+    dmax_shift_factor: float = 0.7  # On an organ's soft maximum's shift; more fights coverage.
 
     margin_share: float = 0.004  # Each criterion is aimed at from this far inside its limit.
     shift_gain: float = 0.5  # The fraction of a miss that one round adds to the level's shift.

@@ -92,7 +92,7 @@ class Solver:
             stiffness[multiplier.term.region.places] += multiplier.prepare(dose)
         values, units = variables.values, variables.units
         more, less = (variables.at(values + sign * units / 2).fluence() for sign in (1, -1))
-        rise = operator.forward(more - less)
+        rise = operator.forward(more) - operator.forward(less)
         by_beamlet = operator.adjoint(stiffness * rise)
         # A tip also meets another gradient as it moves. Unless that is counted, it chatters.
         by_beamlet += SOLVER.bending * abs(operator.adjoint(self._slopes(dose)))

@@ -108,11 +108,7 @@ class AdaptiveTerms:
         peaks: Mapping[str, Region] | None = None,
     ) -> None:
         self._regions, self._targets, self._fixed = regions, targets, fixed
-        peaks = {**regions, **(peaks or {})}
-        self._goals = {
-            goal: _goal_constraint(goal, (peaks if is_maximum(goal) else regions)[goal.structure])
-            for goal in goals
-        }
+        self._goals = {goal: _goal_constraint(goal, regions, peaks or {}) for goal in goals}
         self._constraints = [*self._goals.values()]
         self._constraints += [_organ_constraint(o, regions[o.structure]) for o in organ_objectives]
         self._sparing = [Term.of(Objective(n, "Dmax", "<=", 0, 0), r) for n, r in spared.items()]
@@ -238,7 +234,11 @@ def goals_in_reach(goals: Sequence[Goal], readings: Readings, scale: float) -> l
     ]
 
 
-def _goal_constraint(goal: Goal, region: Region) -> _Constraint:
+def _goal_constraint(
+    goal: Goal, regions: Mapping[str, Region], peaks: Mapping[str, Region]
+) -> _Constraint:
+    is_peak = is_maximum(goal) and goal.structure in peaks
+    region = (peaks if is_peak else regions)[goal.structure]
     hard = ADAPTATION.coverage if goal.sense == ">=" else ADAPTATION.hard_limit
     weights, divisor = hard if goal.hard else ADAPTATION.soft_goal, _weight_divisor(goal)
     first, most = ADAPTATION.dmax_weight_factors if goal.metric == "Dmax" else (1, 1)
@@ -248,7 +248,7 @@ def _goal_constraint(goal: Goal, region: Region) -> _Constraint:
     max_shift = max(weights.max_shift_share, ADAPTATION.mean_shift_share if divisor > 1 else 0)
     if goal.sense == "<=":
         max_shift = max(max_shift, min(ADAPTATION.min_shift_gy / max(goal.dose_gy, 1), 0.5))
-    if is_maximum(goal) and not goal.hard:
+    if is_peak and not goal.hard:
         max_shift *= ADAPTATION.dmax_shift_factor
     max_weight = factor * most * weights.maximum
     return _Constraint(goal, Term.of(aim, region), max_weight, max_shift, goal.hard)
