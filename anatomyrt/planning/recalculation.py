@@ -16,7 +16,7 @@ from anatomyrt.dose.engine.operator import REACH_MM
 from anatomyrt.errors import Hint, InputError
 from anatomyrt.geometry.grid import Grid, Volume
 from anatomyrt.geometry.structure import Structure, joint_bounds
-from anatomyrt.planning.autoplan.density import CtCurve, in_front, metal_error
+from anatomyrt.planning.autoplan.density import CtCurve, in_front, metal_error, require_lung_density
 from anatomyrt.planning.autoplan.patient import (
     MAX_VOXELS,
     SPACING_MM,
@@ -216,13 +216,18 @@ def _missed() -> InputError:
 
 
 def checked_paths(groups: Sequence[Fluences], tissue: Tissue, case: Case) -> list[str]:
-    """Refuse beams that miss the patient, or that reach a target through unknown metal.
+    """Refuse beams that miss the patient, or cross lung or metal of unknown density.
 
-    Returns a warning if they cross such metal elsewhere.
+    Returns a warning if such metal lies only behind the targets.
     """
     inside = _thinned(tissue.density.grid.centres(tissue.body), BODY_POINTS)
     if not any(group.lights(inside, 0).any() for group in groups):
         raise _missed()
+    require_lung_density(
+        case,
+        tissue.density.grid,
+        lambda points: np.any([group.lights(points, OPEN_SHARE) for group in groups], axis=0),
+    )
     metal = _thinned(tissue.implants_mm, METAL_POINTS)
     if not len(metal):
         return []

@@ -45,7 +45,9 @@ def build_terms(
     terms = [term for term in terms if term.region.places.size]
     around = {name for name, helper in helpers.items() if not helper.target}
     yielding = [term for term in terms if term.objective.structure in around]
-    fall_off = shaping.fall_off and FallOffTerm(patient, levels, shaping.fall_off, points.sample)
+    fall_off = (
+        FallOffTerm(patient, levels, shaping.fall_off, points.sample) if shaping.fall_off else None
+    )
     optional = [fall_off.term] if fall_off else []
     if shaping.reference:
         optional += mimic_terms(patient, points, shaping.reference)
