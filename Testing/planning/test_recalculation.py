@@ -199,6 +199,24 @@ def test_a_clinics_curve_sets_the_density_also_of_lung_that_reaches_the_skin(wat
     assert 1.1 < as_lung / as_water < 1.3
 
 
+def test_lung_in_the_beams_needs_a_ct_or_a_density(cli, water, tmp_path):
+    def with_lung(name, mask):
+        case = phantom(ct=None)
+        case.structures["Lung_L"] = Structure("Lung_L", Volume(GRID, mask))
+        write_case_folder(tmp_path / name, case)
+        files = tmp_path / name, water / "RP.dcm"
+        return "plan", "recalculate", *files, "--spacing", 5, "-o", tmp_path / "out"
+
+    def exit_gy(*words):
+        cli(*words)
+        return read_volume(tmp_path / "out/dose.nrrd").sample((0, 52, 0))
+
+    crossed = with_lung("crossed", LUNG)
+    assert "no CT, and the beams cross Lung_L" in cli.error(*crossed)
+    in_water = exit_gy(*with_lung("beside", LUNG & (Z > 30)))
+    assert 1.1 < exit_gy(*crossed, "--density", "Lung_L=0.26") / in_water < 1.3
+
+
 def test_metal_is_refused_before_the_target_and_warned_of_behind_it(cli, water, tmp_path):
     def with_metal(name, y_mm):
         case = phantom(False)
