@@ -4,7 +4,7 @@ import re
 import pytest
 
 from anatomyrt.planning.names import (
-    TARGETS,
+    TARGET_TYPES,
     map_names,
     possible_names,
     repeated_name,
@@ -144,7 +144,7 @@ def test_one_clinics_aliases_agree_with_each_other_and_keep_their_side(real_data
     for line in text.splitlines():
         _, group, aliases = (part.strip() for part in line.split(":", 2))
         spellings = [alias.strip() for alias in aliases.split(",")]
-        names = {standard_name(s) for s in spellings} - {None, *TARGETS}
+        names = {standard_name(s) for s in spellings} - {None, *TARGET_TYPES}
         assert len({re.sub("Orbit", "Eye", name) for name in names}) <= 1, line
         wrong = {"left": "_R", "right": "_L"}.get(group.split()[-1], "never")
         offered = names.union(*(possible_names(s) for s in spellings))

@@ -6,6 +6,8 @@ import numpy as np
 
 from anatomyrt.arrays import Array
 
+DEFAULT_VERTICES = 1500
+"""In a mesh that we make. Our choice: the motion paper does not give its meshes' size."""
 OBLIQUE = (0.5377, 0.6119, 0.5801)
 """An arbitrary direction that no normal or edge is likely to lie along."""
 

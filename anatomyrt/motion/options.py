@@ -6,12 +6,10 @@ from dataclasses import dataclass, field
 from anatomyrt.arguments import checked
 from anatomyrt.arrays import Array
 from anatomyrt.geometry.structure import Structure
+from anatomyrt.geometry.surface import DEFAULT_VERTICES
 from anatomyrt.motion.cache import StepCache
 
 Points = Mapping[str, Mapping[float, Array]]
-
-DEFAULT_VERTICES = 1500
-"""Our choice: the paper does not give its meshes' size."""
 
 
 @checked

@@ -11,11 +11,12 @@ from anatomyrt.arrays import Array
 from anatomyrt.errors import Hint, InputError
 from anatomyrt.geometry.contours import Contours
 from anatomyrt.geometry.structure import Structure
+from anatomyrt.geometry.surface import DEFAULT_VERTICES
 from anatomyrt.motion.cache import StepCache, in_threads
 from anatomyrt.motion.cycle import phase_distance
 from anatomyrt.motion.fourdct import FourDCT, Phase
 from anatomyrt.motion.model import LUNGS, SKIN
-from anatomyrt.motion.options import DEFAULT_VERTICES, ModelOptions, Points
+from anatomyrt.motion.options import ModelOptions, Points
 from anatomyrt.motion.propagation.phase import PreparedPhase
 from anatomyrt.motion.segmentation.skin import up_direction
 from anatomyrt.motion.targets import Outline, Targets, choose_targets, is_target, target_notes

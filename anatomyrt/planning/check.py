@@ -13,8 +13,9 @@ from anatomyrt.planning.matching.evidence import Evidence
 from anatomyrt.planning.matching.result import MatchResult, Prediction
 from anatomyrt.planning.prediction.hot_regions import HotRegion, hot_regions_verdict
 from anatomyrt.planning.roles import Roles
-from anatomyrt.planning.verdicts import FAILED, Judgement, judge_goals
+from anatomyrt.planning.verdicts import Judgement, judge_goals
 from anatomyrt.results import Result, to_json
+from anatomyrt.verdicts import FAILED
 
 EQUAL_COVERAGE = "D95%"
 """Plans are compared after scaling them to agree on this, in the highest target."""

@@ -14,7 +14,8 @@ from functools import cache, lru_cache
 from importlib import resources
 from itertools import permutations
 
-TARGETS = ("PTV", "CTV", "GTV", "ITV")
+TARGET_TYPES = ("PTV", "CTV", "GTV", "ITV")
+"""The PTV is first, and the rest lie within one."""
 _COPY_NUMBERS = ("1", "2")  # A higher number is as often a margin in millimetres.
 _JOINED_SIDES = {"left": "L", "right": "R", "lt": "L", "rt": "R", "l": "L", "r": "R"}
 _SIDE_ONLY_AT_END = ("der", "sin")  # Elsewhere they are German "the" and Spanish "without".
@@ -76,10 +77,10 @@ def map_names(
         exact = [s for s in unanswered if _as_written(s) == _as_written(name)]
         certain = [s for s in unanswered if standard_name(s) == standard]
         ambiguous = [s for s in unanswered if standard in possible_names(s)]
-        if name in TARGETS:
+        if name in TARGET_TYPES:
             chosen = answered + certain
         else:
-            chosen = answered or exact or ([] if standard in TARGETS else certain)
+            chosen = answered or exact or ([] if standard in TARGET_TYPES else certain)
             if len(chosen) == 1:
                 ambiguous = []
             elif chosen:
@@ -192,7 +193,7 @@ def _interpret_target(spelling: str, words: list[str]) -> tuple[str | None, tupl
         return None, ()
     if not first:
         aid = words[0] in known["derived"] or _resembling(words)
-        return None, () if aid else tuple(t for t in TARGETS if t.lower() in words)
+        return None, () if aid else tuple(t for t in TARGET_TYPES if t.lower() in words)
     name = "ITV" if first[1] else first[2].upper()
     # TG-263 writes PTV-03 for 3 mm off the skin, and PTV56-70 may be one level less another.
     cropped = re.search(r"-\s*0?\d\s*$|\d\d\s*(?i:gy)?\s*-\s*\d\d", spelling)

@@ -9,11 +9,11 @@ from anatomyrt.dose.dvh.grammar import MAX_RELATIVE_DOSE, has_bare_value, sign_i
 from anatomyrt.dose.dvh.metrics import Metric, gy_per_unit
 from anatomyrt.errors import InputError
 from anatomyrt.planning.definitions import implied_definition, operands, parse_definition
-from anatomyrt.planning.names import TARGETS, standard_name
+from anatomyrt.planning.names import TARGET_TYPES, standard_name
 
 TARGET_WORD = re.compile(r"(?i)^(?:[zx]|opt|eval)?[\W_]*i?[pcgi]tv")
 TREATED = (
-    *TARGETS,
+    *TARGET_TYPES,
     *("Breast", "Cervix", "Chestwall", "Prostate", "SeminalVes", "TumorBed", "Uterus", "Vagina"),
 )
 """Of the standard names, those of what a plan usually covers."""

@@ -13,8 +13,8 @@ from anatomyrt.dose.dvh.metrics import Metric
 from anatomyrt.planning.entry import MAX_UNCOVERED
 from anatomyrt.planning.roles import Roles
 from anatomyrt.results import Result
+from anatomyrt.verdicts import FAILED, NOT_JUDGED, PASSED
 
-PASSED, FAILED, NOT_JUDGED = "passed", "failed", "not judged"
 VARIATION = "variation accepted"
 
 

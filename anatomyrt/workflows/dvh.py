@@ -24,13 +24,14 @@ from anatomyrt.io.storage.outputs import claim_folder
 from anatomyrt.io.tables import write_table
 from anatomyrt.planning.case import Case
 from anatomyrt.planning.definitions import implied_definition
-from anatomyrt.planning.names import TARGETS, map_names, standard_name
+from anatomyrt.planning.names import TARGET_TYPES, map_names, standard_name
 from anatomyrt.planning.protocol import Derived, Protocol
 from anatomyrt.planning.roles import with_derived
 from anatomyrt.planning.roles.organs import find_body
-from anatomyrt.planning.verdicts import NOT_JUDGED, judge_alone
+from anatomyrt.planning.verdicts import judge_alone
 from anatomyrt.progress import Progress, silent, span
 from anatomyrt.results import Result
+from anatomyrt.verdicts import NOT_JUDGED
 from anatomyrt.workflows.cohort import FailedCase, claim_table, for_each_case, write_cohort_table
 
 DEFAULT_METRICS = ("Dmin", "Dmean", "Dmax", "D98%", "D95%", "D50%", "D2%")
@@ -237,7 +238,9 @@ def _measure(
         unprescribed = bool(relative and reference_gy and not own_gy)
         # An index describes a target, or a structure that was asked for by name.
         has_index = (
-            request.structures or name in case.prescription_gy or standard_name(name) in TARGETS
+            request.structures
+            or name in case.prescription_gy
+            or standard_name(name) in TARGET_TYPES
         )
         skipped = [*(relative if unprescribed else ()), *(() if has_index else indices)]
         values = {

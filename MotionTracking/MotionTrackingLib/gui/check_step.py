@@ -6,9 +6,9 @@ from slicer.i18n import tr as _
 
 from anatomyrt.motion.management.results import MotionFindings, ScanCheck
 from anatomyrt.motion.results import Artefact, split_notes
-from anatomyrt.motion.validation.results import PASSED
 from anatomyrt.slicer_support.gui.form import Form
 from anatomyrt.slicer_support.gui.table import VERDICT_TINTS
+from anatomyrt.verdicts import PASSED
 from MotionTrackingLib.gui.contour_step import ContourStep
 from MotionTrackingLib.gui.motion_step import VERDICTS, by_axis
 from MotionTrackingLib.logic.check import CheckStage

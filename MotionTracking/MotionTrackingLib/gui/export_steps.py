@@ -7,10 +7,10 @@ from slicer.i18n import tr as _
 from anatomyrt.formatting import readable
 from anatomyrt.motion.management.images import PhaseDeformation
 from anatomyrt.motion.results import split_notes
-from anatomyrt.motion.validation.results import FAILED
 from anatomyrt.slicer_support.gui.export import BaseExportStep
 from anatomyrt.slicer_support.gui.form import Form
 from anatomyrt.slicer_support.logic.export import ExportStage
+from anatomyrt.verdicts import FAILED
 from MotionTrackingLib.gui.motion_step import VERDICTS, MotionStep
 from MotionTrackingLib.logic import MotionTrackingLogic
 from MotionTrackingLib.logic.decision import DecisionStage

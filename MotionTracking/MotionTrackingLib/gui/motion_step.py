@@ -5,9 +5,9 @@ from typing import Any, ClassVar, TypeVar
 from slicer.i18n import tr as _
 
 from anatomyrt.errors import Hint
-from anatomyrt.motion.validation.results import FAILED, NOT_JUDGED, PASSED
 from anatomyrt.slicer_support.gui.step import Step
 from anatomyrt.slicer_support.logic.stage import Stage
+from anatomyrt.verdicts import FAILED, NOT_JUDGED, PASSED
 from MotionTrackingLib.logic import MotionTrackingLogic
 from MotionTrackingLib.logic.settings import BY_NAME, TEXTS, MotionSettings
 

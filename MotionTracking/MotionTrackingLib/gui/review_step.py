@@ -4,10 +4,11 @@ from slicer.i18n import tr as _
 
 from anatomyrt.motion.correlation import DEFAULT_VARIANT
 from anatomyrt.motion.validation.leave_one_out import NO_MOTION
-from anatomyrt.motion.validation.results import PASSED, JudgedContour
+from anatomyrt.motion.validation.results import JudgedContour
 from anatomyrt.slicer_support.gui.form import Form
 from anatomyrt.slicer_support.gui.table import VERDICT_TINTS
 from anatomyrt.slicer_support.state import Decision
+from anatomyrt.verdicts import PASSED
 from MotionTrackingLib.gui.motion_step import MotionStep
 from MotionTrackingLib.logic.review import ACCEPTED, REJECTED, ReviewStage
 from MotionTrackingLib.logic.settings import TRACKING, MotionSettings

@@ -6,8 +6,8 @@ from slicer.i18n import tr as _
 from anatomyrt.motion.management.results import ItvComparison, Strategy
 from anatomyrt.motion.management.strategies import AMPLITUDE_GATING, PHASE_GATING
 from anatomyrt.motion.results import split_notes
-from anatomyrt.motion.validation.results import FAILED
 from anatomyrt.slicer_support.gui.form import Form
+from anatomyrt.verdicts import FAILED
 from MotionTrackingLib.gui.motion_step import MotionStep, by_axis
 from MotionTrackingLib.logic.settings import MotionSettings
 from MotionTrackingLib.logic.strategies import StrategyStage

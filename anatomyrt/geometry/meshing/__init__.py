@@ -15,7 +15,7 @@ from anatomyrt.geometry.meshing.mask_surface import mask_surface
 from anatomyrt.geometry.meshing.particles import Support, dot, edge_length, relax, scatter
 from anatomyrt.geometry.meshing.voronoi_dual import voronoi_dual
 from anatomyrt.geometry.structure import Structure
-from anatomyrt.geometry.surface import Surface
+from anatomyrt.geometry.surface import DEFAULT_VERTICES, Surface
 from anatomyrt.geometry.topology import (
     components,
     half_edges,
@@ -28,7 +28,6 @@ from anatomyrt.geometry.topology import (
     without_unused,
 )
 
-DEFAULT_VERTICES = 1500  # Ours: the paper gives no count.
 MIN_VERTICES, MAX_VERTICES = 20, 200_000  # Enough to close a mesh; a limit on time.
 ITERATIONS = 40  # Of L-BFGS. This and the next three are our choices.
 POLISHING_ROUNDS = 4

@@ -10,7 +10,7 @@ from anatomyrt.geometry.structure import Structure
 from anatomyrt.io.dicom.plan import MIN_FRACTION_GY, SAME_DOSE, DoseReference, Plan
 from anatomyrt.io.dicom.structures import StructureSet
 from anatomyrt.planning.case import MAX_DOSE_GY, Case
-from anatomyrt.planning.names import TARGETS, possible_names, standard_name
+from anatomyrt.planning.names import TARGET_TYPES, possible_names, standard_name
 from anatomyrt.planning.roles import WHOLE_PLAN
 from anatomyrt.planning.roles.likely_targets import names_other_dose, share_inside
 
@@ -186,4 +186,4 @@ def _target_of(
 
 def _is_target(structure: Structure) -> bool:
     names = {standard_name(structure.name), *possible_names(structure.name)}
-    return structure.kind == "PTV" or not names.isdisjoint(TARGETS)
+    return structure.kind == "PTV" or not names.isdisjoint(TARGET_TYPES)

@@ -28,7 +28,7 @@ from anatomyrt.io.fourdct.table import Corrections, PhaseRow, PhaseTable, find_p
 from anatomyrt.motion.fourdct import FourDCT, Phase, fourdct_id
 from anatomyrt.motion.segmentation.downsampling import AIR_HU
 from anatomyrt.motion.targets import is_target
-from anatomyrt.planning.names import TARGETS, standard_name
+from anatomyrt.planning.names import TARGET_TYPES, standard_name
 from anatomyrt.progress import Progress, silent, span
 from anatomyrt.synthetic import PHANTOM_LABEL
 
@@ -124,7 +124,7 @@ def with_organ_types(phase: Phase) -> Phase:
     organs = {
         name: replace(structure, kind="ORGAN")
         for name, structure in phase.structures.items()
-        if not structure.kind and standard_name(name) not in (None, *TARGETS)
+        if not structure.kind and standard_name(name) not in (None, *TARGET_TYPES)
     }
     return replace(phase, structures=phase.structures | organs)
 

@@ -9,7 +9,7 @@ from scipy import signal
 from anatomyrt.arrays import Array
 from anatomyrt.errors import Hint, InputError
 from anatomyrt.motion.management.results import BreathingSummary
-from anatomyrt.motion.validation.results import FAILED, NOT_JUDGED, PASSED
+from anatomyrt.verdicts import FAILED, NOT_JUDGED, PASSED
 
 # Our choices.
 RATE_HZ, SMOOTHING_SAMPLES = 25.0, 15

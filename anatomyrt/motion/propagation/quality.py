@@ -6,8 +6,8 @@ from anatomyrt.arrays import Array
 from anatomyrt.motion.propagation.image_registration import DeformationField
 from anatomyrt.motion.propagation.mid_position import MidPosition
 from anatomyrt.motion.scan import PreparedScan
-from anatomyrt.motion.validation.results import FAILED, NOT_JUDGED, PASSED
 from anatomyrt.results import Result
+from anatomyrt.verdicts import FAILED, NOT_JUDGED, PASSED
 
 MAX_POINTS = 20_000  # Settles a 95th percentile to about a hundredth of a millimetre.
 

@@ -5,8 +5,7 @@ from dataclasses import field
 
 from anatomyrt.motion.results import ModelSummary, StructureMotion
 from anatomyrt.results import Result
-
-PASSED, FAILED, NOT_JUDGED = "passed", "failed", "not judged"
+from anatomyrt.verdicts import NOT_JUDGED, PASSED
 
 
 class Measures(Result):

@@ -6,9 +6,6 @@ from typing import Any
 from anatomyrt.motion.model import PROPAGATED
 from anatomyrt.motion.validation.leave_one_out import NO_MOTION
 from anatomyrt.motion.validation.results import (
-    FAILED,
-    NOT_JUDGED,
-    PASSED,
     ContourScore,
     JudgedContour,
     Measures,
@@ -16,6 +13,7 @@ from anatomyrt.motion.validation.results import (
     Verdicts,
 )
 from anatomyrt.motion.validation.tolerances import checked_tolerances, tolerances_used
+from anatomyrt.verdicts import FAILED, NOT_JUDGED, PASSED
 
 
 def judge_rows(

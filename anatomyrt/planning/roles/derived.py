@@ -9,7 +9,7 @@ from anatomyrt.geometry.margins import combined, with_margin
 from anatomyrt.geometry.structure import Structure
 from anatomyrt.planning.case import Case
 from anatomyrt.planning.definitions import Expression, Margin, operands, parse_definition
-from anatomyrt.planning.names import TARGETS, sides_of, standard_name
+from anatomyrt.planning.names import TARGET_TYPES, sides_of, standard_name
 from anatomyrt.planning.protocol import Protocol, Role
 from anatomyrt.planning.roles.levels import level_of, pair_levels
 from anatomyrt.planning.roles.organs import (
@@ -122,7 +122,7 @@ class _Maker:
         if is_defined or self._depth_in_targets:
             doses = {n: gy for n, gy in self.case.prescription_gy.items() if n in structures}
             # A dose stated for a CTV is the dose of the PTV that the protocol makes from it.
-            doses = {n: gy for n, gy in doses.items() if standard_name(n) not in TARGETS[1:]}
+            doses = {n: gy for n, gy in doses.items() if standard_name(n) not in TARGET_TYPES[1:]}
         else:
             for level in self._levels:
                 if level in self.definitions:

@@ -7,7 +7,7 @@ import numpy as np
 
 from anatomyrt.geometry.structure import Structure
 from anatomyrt.planning.case import Case
-from anatomyrt.planning.names import TARGETS, possible_names, standard_name
+from anatomyrt.planning.names import TARGET_TYPES, possible_names, standard_name
 from anatomyrt.planning.protocol import Protocol
 
 MIN_SHARE_INSIDE = 0.9
@@ -85,13 +85,13 @@ def _target_type(structure: Structure) -> str:
     """PTV, CTV, GTV or ITV; "aid" for a name that only mentions a target; otherwise empty."""
     name = structure.name
     meanings = [standard_name(name), *possible_names(name)]
-    if kind := next((each for each in meanings if each in TARGETS), None):
+    if kind := next((each for each in meanings if each in TARGET_TYPES), None):
         return kind
     if re.search("(?i)[pcgi]tv", name):
         return "aid"
     if _BOOST.search(name):
         return "PTV"
-    if structure.kind in TARGETS:
+    if structure.kind in TARGET_TYPES:
         return structure.kind
     return "aid" if _TARGET_WORD.search(name) else ""
 

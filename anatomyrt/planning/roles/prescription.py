@@ -5,7 +5,7 @@ from itertools import permutations
 
 from anatomyrt.errors import Hint, InputError
 from anatomyrt.planning.case import Case
-from anatomyrt.planning.names import TARGETS, standard_name
+from anatomyrt.planning.names import TARGET_TYPES, standard_name
 from anatomyrt.planning.protocol import Protocol
 from anatomyrt.planning.roles.likely_targets import lies_within, names_other_dose, share_inside
 from anatomyrt.planning.roles.organs import AmbiguousNamesError, Answers, spelled_as
@@ -77,7 +77,7 @@ def _moved_to_derived(case: Case, protocol: Protocol) -> dict[str, float]:
     stated = dict(case.prescription_gy)
     made = [case.structures.get(level.name) for level in protocol.targets]
     for target in (each for each in made if each and each.definition):
-        inner = [n for n in stated if n in case.structures and standard_name(n) in TARGETS[1:]]
+        inner = [n for n in stated if n in case.structures and standard_name(n) in TARGET_TYPES[1:]]
         for name in sorted(inner, key=stated.__getitem__):
             if target.name not in stated and lies_within(case.structures[name], [target]):
                 stated[target.name] = stated.pop(name)

@@ -10,7 +10,6 @@ from anatomyrt.io.dicom.export.planning_images import LABELS
 from anatomyrt.motion.management.images import ImagesResult
 from anatomyrt.motion.propagation.mid_position import MidPosition
 from anatomyrt.motion.targets import CTV, GTV, ITV, holds_motion
-from anatomyrt.motion.validation.results import FAILED, PASSED
 from anatomyrt.reports.motion.plots import note_blocks
 from anatomyrt.reports.page import Facts, Picture, Section, Table, Text, Tone, write_report
 from anatomyrt.reports.plots import (
@@ -22,6 +21,7 @@ from anatomyrt.reports.plots import (
     figure,
     slice_grid,
 )
+from anatomyrt.verdicts import FAILED, PASSED
 
 TONES: dict[str, Tone] = {PASSED: "good", FAILED: "bad"}
 VIEWS: tuple[View, ...] = ("coronal", "sagittal")

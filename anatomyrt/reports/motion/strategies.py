@@ -14,7 +14,6 @@ from anatomyrt.motion.management.images import MIP, planning_image
 from anatomyrt.motion.management.results import ItvComparison, StrategiesResult, Strategy
 from anatomyrt.motion.results import AXES, split_notes
 from anatomyrt.motion.scan import PreparedScan
-from anatomyrt.motion.validation.results import NOT_JUDGED
 from anatomyrt.reports.motion.plots import (
     Overlay,
     box_round,
@@ -29,6 +28,7 @@ from anatomyrt.reports.motion.plots import (
 from anatomyrt.reports.motion.quality import quality_blocks
 from anatomyrt.reports.page import Block, Facts, Picture, Section, Table, Text, write_report
 from anatomyrt.reports.plots import COLOURS, figure
+from anatomyrt.verdicts import NOT_JUDGED
 
 PTV_COLOUR, INNER_COLOUR, DRAWN_COLOUR = COLOURS[0], COLOURS[3], COLOURS[5]
 BLANK = "_" * 32

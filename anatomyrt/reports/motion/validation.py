@@ -14,9 +14,6 @@ from anatomyrt.motion.model import AUTOMATIC, PROPAGATED, source_label
 from anatomyrt.motion.patches import COLUMNS, ROWS
 from anatomyrt.motion.validation.leave_one_out import METHODS
 from anatomyrt.motion.validation.results import (
-    FAILED,
-    NOT_JUDGED,
-    PASSED,
     ContourScore,
     JudgedContour,
     ReviewDecision,
@@ -32,6 +29,7 @@ from anatomyrt.reports.motion.plots import (
 )
 from anatomyrt.reports.page import Block, Facts, Picture, Section, Table, Text, Tone, write_report
 from anatomyrt.reports.plots import COLOURS, figure
+from anatomyrt.verdicts import FAILED, NOT_JUDGED, PASSED
 
 METHOD_COLOURS = (*COLOURS[:3], "0.55")
 PLOTTED = 6

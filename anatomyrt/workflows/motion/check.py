@@ -23,8 +23,8 @@ from anatomyrt.motion.management.artefacts import (
 from anatomyrt.motion.management.breathing import Breaths, breathing_notes
 from anatomyrt.motion.management.results import ScanCheck
 from anatomyrt.motion.results import Artefact
-from anatomyrt.motion.validation.results import FAILED, NOT_JUDGED, PASSED
 from anatomyrt.progress import Progress, silent, span
+from anatomyrt.verdicts import FAILED, NOT_JUDGED, PASSED
 
 
 @checked

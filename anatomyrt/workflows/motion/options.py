@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from anatomyrt.arguments import checked
-from anatomyrt.motion.options import DEFAULT_VERTICES
+from anatomyrt.geometry.surface import DEFAULT_VERTICES
 
 
 @checked

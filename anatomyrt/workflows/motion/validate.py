@@ -28,8 +28,6 @@ from anatomyrt.motion.validation.leave_one_out import (
     on_second_scan,
 )
 from anatomyrt.motion.validation.results import (
-    FAILED,
-    NOT_JUDGED,
     ContourScore,
     Measures,
     PointErrors,
@@ -43,6 +41,7 @@ from anatomyrt.motion.validation.unedited import without_unedited
 from anatomyrt.motion.validation.verdicts import judge_rows, summarise
 from anatomyrt.planning.names import standard_name
 from anatomyrt.progress import Progress, silent, span
+from anatomyrt.verdicts import FAILED, NOT_JUDGED
 from anatomyrt.workflows.motion.inputs import DEFAULTS, input_paths, read_inputs
 from anatomyrt.workflows.motion.options import FourDCTOptions
 from anatomyrt.workflows.motion.review import KIND, write_review_report

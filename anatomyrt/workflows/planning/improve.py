@@ -24,9 +24,10 @@ from anatomyrt.planning.case import Beam, Case
 from anatomyrt.planning.protocol import Protocol
 from anatomyrt.planning.review import objectives_of
 from anatomyrt.planning.roles import Roles
-from anatomyrt.planning.verdicts import NOT_JUDGED, judge_goals
+from anatomyrt.planning.verdicts import judge_goals
 from anatomyrt.progress import Progress, silent, span
 from anatomyrt.results import Result, to_json
+from anatomyrt.verdicts import NOT_JUDGED
 from anatomyrt.workflows.batch import executor, run_batch
 from anatomyrt.workflows.planning.basis import volumes_of
 from anatomyrt.workflows.planning.matcher import Matcher

@@ -27,11 +27,11 @@ from anatomyrt.io.dicom.images.series import Slice
 from anatomyrt.io.dicom.images.stacks import is_even
 from anatomyrt.io.dicom.structures import ELECTRON_DENSITY, MASS_DENSITY
 from anatomyrt.motion.targets import NODE, TUMOUR, is_target, named_role
-from anatomyrt.planning.names import TARGETS, possible_names, standard_name
+from anatomyrt.planning.names import TARGET_TYPES, possible_names, standard_name
 from anatomyrt.synthetic import PHANTOM_LABEL
 
 _STUDY_CLASS = "1.2.840.10008.3.1.2.3.1"  # What planning systems put in a study reference.
-_TYPES = {target: target for target in TARGETS} | {"External": "EXTERNAL"}
+_TYPES = {target: target for target in TARGET_TYPES} | {"External": "EXTERNAL"}
 
 
 def write_rtstruct(
@@ -102,7 +102,7 @@ def _interpreted_type(name: str, structure: Structure) -> str:
     if standard := standard_name(name):
         return _TYPES.get(standard, "ORGAN")
     likely = possible_names(name)
-    if target := next((each for each in likely if each in TARGETS), None):
+    if target := next((each for each in likely if each in TARGET_TYPES), None):
         return target
     if named_role(name) in (TUMOUR, NODE) and is_target(name, ""):
         return "GTV"
