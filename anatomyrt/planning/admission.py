@@ -1,6 +1,5 @@
 """Whether a past plan may enter a library, and what is flagged about it."""
 
-import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
@@ -12,7 +11,7 @@ from anatomyrt.errors import InputError
 from anatomyrt.planning.case import Case
 from anatomyrt.planning.entry import MAX_UNCOVERED, Entry
 from anatomyrt.planning.matching.anatomy import Anatomy
-from anatomyrt.planning.names import standard_name
+from anatomyrt.planning.names import without_structure_names
 from anatomyrt.planning.prediction.labels import library_dvh
 from anatomyrt.planning.roles import GIVE_DOSES, Roles
 
@@ -48,6 +47,8 @@ def admit(
             f"The target of {case.id} gets {median_gy:.3g} Gy against a prescription of "
             f"{roles.top_dose_gy:g} Gy: give the whole course's dose, and its own prescription."
         )
+    notes = [*case.notes, *roles.notes]
+    notes = [without_structure_names(note, roles.names, case.structures) for note in notes]
     entry = Entry(
         id=case.id,
         digest=digest,
@@ -70,7 +71,7 @@ def admit(
             "added": datetime.now(UTC).isoformat(timespec="seconds"),
             "version": __version__,
         },
-        notes=_without_structure_names([*case.notes, *roles.notes], case, roles),
+        notes=list(dict.fromkeys(notes)),
         original=original,
         synthetic=case.synthetic,
         top_d95_gy=top_d95_gy(roles.levels_gy, curves),
@@ -87,10 +88,10 @@ def coverage_misses(roles: Roles, dvhs: Mapping[str, DvhCurve]) -> list[str]:
             for goal in roles.goals
             if goal.structure == name and goal.hard and goal.sense == ">=" and _is_coverage(goal)
         ]
-        for metric, least in limits or [("D95%", DEFAULT_COVERAGE * roles.prescription_gy[name])]:
-            if not dvhs[role].scaled(1 + COVERAGE_TOLERANCE).metric(metric) >= least:
+        for metric, limit in limits or [("D95%", DEFAULT_COVERAGE * roles.prescription_gy[name])]:
+            if not dvhs[role].scaled(1 + COVERAGE_TOLERANCE).metric(metric) >= limit:
                 misses.append(
-                    f"{role}: {metric} is {dvhs[role].metric(metric):.1f}, not {least:.4g}"
+                    f"{role}: {metric} is {dvhs[role].metric(metric):.1f}, not {limit:.4g}"
                 )
     return misses
 
@@ -104,14 +105,3 @@ def top_d95_gy(levels_gy: Mapping[str, float], dvhs: Mapping[str, DvhCurve]) -> 
     """The lowest D95% among the targets of the highest dose. Both arguments are by role."""
     top = [role for role, gy in levels_gy.items() if gy == max(levels_gy.values())]
     return min(float(dvhs[role].metric("D95%")) for role in top)
-
-
-def _without_structure_names(notes: list[str], case: Case, roles: Roles) -> list[str]:
-    """A structure's name may hold the patient's, so stored notes use its role or standard name."""
-    role_of = {name: role for role, name in roles.names.items()}
-    spellings = "|".join(map(re.escape, sorted(case.structures, key=len, reverse=True)))
-
-    def neutral(found: re.Match[str]) -> str:
-        return role_of.get(found[0]) or standard_name(found[0]) or "(another structure)"
-
-    return list(dict.fromkeys(re.sub(rf"(?<!\w)(?:{spellings})(?!\w)", neutral, n) for n in notes))

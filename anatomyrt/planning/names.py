@@ -60,6 +60,20 @@ def without_repeat(name: str) -> str:
     return re.sub(r" \(ROI \d+\)$", "", name)
 
 
+def without_structure_names(text: str, names: Mapping[str, str], others: Iterable[str] = ()) -> str:
+    """A structure's name may hold the patient's, so it gives way to its role or standard name.
+
+    `names` has the structure of each role, and `others` any more of the patient's.
+    """
+    role_of = {name: role for role, name in names.items()}
+    spellings = sorted(filter(None, {*role_of, *others}), key=len, reverse=True)
+
+    def neutral(found: re.Match[str]) -> str:
+        return role_of.get(found[0]) or standard_name(found[0]) or "(another structure)"
+
+    return re.sub(rf"(?<!\w)(?:{'|'.join(map(re.escape, spellings))})(?!\w)", neutral, text)
+
+
 def map_names(
     spellings: Iterable[str], wanted: Iterable[str], answers: Mapping[str, str | None] | None = None
 ) -> NameMap:

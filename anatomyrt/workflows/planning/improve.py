@@ -1,6 +1,6 @@
 """A library's self-improvement: each case is replanned against the rest."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -21,6 +21,7 @@ from anatomyrt.planning.autoplan.defaults import with_default_objectives
 from anatomyrt.planning.autoplan.planner import make_plan
 from anatomyrt.planning.autoplan.settings import METHOD_VERSION, PlannerSettings
 from anatomyrt.planning.case import Beam, Case
+from anatomyrt.planning.names import without_structure_names
 from anatomyrt.planning.protocol import Protocol
 from anatomyrt.planning.review import objectives_of
 from anatomyrt.planning.roles import Roles
@@ -61,6 +62,9 @@ class _Job:
     original: Curves
     settings: PlannerSettings
 
+    def anonymous(self, text: str) -> str:
+        return without_structure_names(text, self.roles.names, self.case.structures)
+
 
 def improve_library(
     library: Path,
@@ -88,11 +92,12 @@ def improve_library(
                 try:
                     jobs.append(_job(opened, matcher, case, settings, not_applicable))
                 except InputError as error:
-                    rows[case] = _skipped(case, error.problem)
+                    anonymous = partial(without_structure_names, names=opened.entry(case).names)
+                    rows[case] = _skipped(case, error.problem, anonymous)
             for outcome in run_batch(_replan, jobs, pool, share, "Replanned"):
                 case = outcome.item.case.id
                 if outcome.problem:
-                    rows[case] = _skipped(case, outcome.problem)
+                    rows[case] = _skipped(case, outcome.problem, outcome.item.anonymous)
                 elif outcome.value:
                     verdict, dose, beams = outcome.value
                     if verdict.better:
@@ -156,7 +161,8 @@ def _replan(job: _Job) -> tuple[ReplanVerdict, Volume, tuple[Beam, ...]]:
         raise InputError(judged.findings[0])
     personalised = [n for role, n in job.roles.organs.items() if role in job.protocol.personalised]
     curves = {name: dvh.compact() for name, dvh in plan.dvhs.items() if dvh.covered_cc}
-    return judge_replan(job.roles, personalised, job.original, curves), plan.dose, plan.beams
+    verdict = judge_replan(job.roles, personalised, job.original, curves)
+    return replace(verdict, reason=job.anonymous(verdict.reason)), plan.dose, plan.beams
 
 
 def _row(case: str, verdict: ReplanVerdict) -> Replanned:
@@ -164,5 +170,7 @@ def _row(case: str, verdict: ReplanVerdict) -> Replanned:
     return Replanned(case=case, outcome=outcome, reason=verdict.reason)
 
 
-def _skipped(case: str, problem: Problem) -> Replanned:
+def _skipped(case: str, problem: Problem, anonymous: Callable[[str], str]) -> Replanned:
+    hints = (Hint(anonymous(h.action), h.setting, anonymous(h.example)) for h in problem.hints)
+    problem = Problem(anonymous(problem.cause), tuple(hints))
     return Replanned(case=case, outcome="skipped", reason=str(problem), problem=problem)
