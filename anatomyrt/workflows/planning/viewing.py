@@ -1,4 +1,4 @@
-"""Passing a patient between Slicer's scene and the worker."""
+"""The planning workflows for the panel: each also passes it the images and curves to show."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -31,6 +31,7 @@ from anatomyrt.progress import Progress, silent, span
 from anatomyrt.workflows.inspect import inspect_paths
 from anatomyrt.workflows.planning.check import checked_plan
 from anatomyrt.workflows.planning.dose_volume import forecast_dose
+from anatomyrt.workflows.planning.found_contours import needs_ct
 from anatomyrt.workflows.planning.match import match_cases
 from anatomyrt.workflows.planning.options import CaseOptions, SearchOptions
 from anatomyrt.workflows.planning.recalculate import (
@@ -175,8 +176,10 @@ def open_match(
     ).cases
     if dose_withheld(match):
         return None
-    case = read_case(path, plan=options.plan, ct=not match.body, dose=False)
     with Library.open(source) as library:
+        # The match's body or lungs may have been found on the CT, and must be found again.
+        with_ct = not match.body or needs_ct(library.protocol.structure_names)
+        case = read_case(path, plan=options.plan, ct=with_ct, dose=False)
         forecast = forecast_dose(library, case, match, span(progress, 0.6, 1))
     footprints = {name: vars(each) for name, each in forecast.footprints.items()}
     with claim.write() as scratch:
@@ -247,7 +250,9 @@ def open_recalculation(
         case, output, options=options, report=report, progress=span(progress, 0, 0.9)
     )
     progress(0.9, "Passing the doses to the scene")
-    patient = read_case(case, plan=options.plan, fractions=options.fractions)
+    patient = read_case(
+        case, plan=options.plan, fractions=options.fractions, relative_gy=options.relative_gy
+    )
     dose = read_volume(output / DOSE_FILE)
     dvhs = histograms(patient, dose)
     write_raw_case(raw, replace(patient, structures={n: patient.structures[n] for n in dvhs}))
@@ -279,7 +284,7 @@ def _with_dose_if_usable(path: Path, options: CaseOptions) -> tuple[Case, list[P
         read_case, path, plan=options.plan, prescription_gy=doses, fractions=options.fractions
     )
     try:
-        return read(), []
+        return read(relative_gy=options.relative_gy), []
     except InputError as error:
         cause = f"The patient's own dose is left out. {error.problem.cause}"
         return read(dose=False), [replace(error.problem, cause=cause)]
