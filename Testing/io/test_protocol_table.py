@@ -227,3 +227,11 @@ def test_a_file_of_the_first_release_opens_as_written(tmp_path, goal):
 def test_a_prescription_of_zero_is_a_mistake(tmp_path):
     with pytest.raises(InputError, match="dose_gy of PTV"):
         imported(tmp_path, "Structure,Goal\nPTV,\nNodes,Dmean >= 57 Gy\n", 0)
+
+
+@pytest.mark.parametrize("text", ["CTV + 1 cm (posterior 5)", "CTV + 10 mm (posterior 0.5)"])
+def test_a_direction_whose_number_suits_the_other_unit_needs_its_own(text):
+    with pytest.raises(InputError, match="mm or cm"):
+        parse_definition(text)
+    margin = parse_definition("CTV + 1 cm (posterior 0.5, superior 4 cm)")
+    assert margin.margins_mm[3:] == (5, 10, 40)

@@ -7,7 +7,9 @@ from functools import lru_cache
 from anatomyrt.errors import InputError
 from anatomyrt.geometry.margins import DIRECTIONS
 
-MAX_MARGIN_MM = 100
+MAX_MARGIN_MM = 100  # Above any clinical margin.
+CLEAR_MARGINS_MM = (1, 30)
+"""A direction's bare number takes the margin's unit. Outside these, it suits the other as well."""
 MAX_LENGTH = 500  # Bounds the nesting.
 _DISTANCE = r"(\d+(?:[.,]\d+)?)\s*"
 _MARGIN = re.compile(rf"\s*{_DISTANCE}([mc]m)\b(?:\s*\(([^()]*)\))?", re.IGNORECASE)
@@ -117,9 +119,12 @@ def _margins(found: re.Match[str], text: str) -> list[float]:
         words = re.findall(r"[^\s/:=]+", part.replace(distance[0], " ")) if distance else []
         if not distance or not words:
             raise _unreadable(text)
+        mm, (low, high) = millimetres(distance[1], distance[2] or found[2]), CLEAR_MARGINS_MM
+        if not distance[2] and (mm >= high if found[2].lower() == "cm" else 0 < mm < low):
+            raise InputError(f"{part.strip()!r} in {text!r} may be in mm or cm: add the unit.")
         for word in set(words) - {"and"}:
             for side in _sides(word.removesuffix("ly"), text):
-                margins[side] = millimetres(distance[1], distance[2] or found[2])
+                margins[side] = mm
     return margins
 
 
