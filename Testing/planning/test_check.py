@@ -6,8 +6,10 @@ from anatomyrt.dose.dvh import compute_dvh
 from anatomyrt.errors import InputError
 from anatomyrt.io.cases.folder import write_case_folder
 from anatomyrt.io.protocol_file import read_protocol
-from anatomyrt.planning.check import judge_plan
+from anatomyrt.planning.check import judge_plan, with_hot_regions
 from anatomyrt.planning.matching.result import Prediction
+from anatomyrt.planning.prediction.hot_regions import HotRegion
+from anatomyrt.reports.planning import match as match_report
 from anatomyrt.workflows.planning.check import check_plan
 from anatomyrt.workflows.planning.options import CaseOptions
 from Testing.planning.cohort import build, matched, patient, renamed, rescaled
@@ -65,3 +67,36 @@ def test_values_that_look_equal_are_neither_better_nor_worse(library, offset, ve
     match = replace(match, predictions={"Rectum": {"Dmean": band}, "Bladder": {}})
     check = judge_plan(NEW, "cervix", match.roles(), dvhs, match)
     assert check.predictions["Rectum"]["Dmean"].verdict == verdict
+
+
+def judged(match, factor=1.0):
+    dose = rescaled(NEW, factor).dose
+    dvhs = {name: compute_dvh(NEW.structures[name], dose) for name in match.volumes_cc}
+    roles = replace(match.roles(), goals=(), missing_goals=())
+    return judge_plan(NEW, "cervix", roles, dvhs, match), dvhs
+
+
+def test_a_plan_that_a_library_would_leave_out_is_no_candidate(library):
+    match = replace(matched(library, NEW), objectives=[])
+    assert judged(match)[0].verdict.endswith("no match has an organ dose to beat.")
+    assert "Fails as a library candidate: its target's D95%" in judged(match, 1.1)[0].verdict
+
+
+def test_a_hot_region_in_a_ctv_is_in_no_organ(library):
+    good = judged(replace(matched(library, NEW), objectives=[]))[0]
+    good = replace(good, names=good.names | {"CTV": "Tumour"})
+    doses = ("dose_gy", "predicted_gy", "uncertainty_gy", "excess_gy", "max_excess_gy")
+    region = HotRegion(
+        volume_cc=3, position_mm=(0, 0, 0), structures=["PTV", "Tumour"], **dict.fromkeys(doses, 6)
+    )
+    assert with_hot_regions(good, [region]).deserves_adding
+
+
+@pytest.mark.parametrize("factor", [0.6, 1.4])
+def test_the_report_plots_the_whole_of_a_cold_or_hot_target(library, factor, monkeypatch):
+    monkeypatch.setattr(match_report.Picture, "of", lambda page, caption: page)
+    match = matched(library, NEW)
+    dvhs = judged(match, factor)[1]
+    (page,) = match_report.band_pictures(match, dvhs)
+    first, last = next(axes for axes in page.axes if axes.get_title() == "PTV").get_xlim()
+    assert first < dvhs["PTV"].metric("D98%") < dvhs["PTV"].metric("Dmax") < last

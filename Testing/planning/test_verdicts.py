@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from anatomyrt.dose.dvh.goals import Goal
 from anatomyrt.dose.dvh.histogram import Dvh
 from anatomyrt.errors import InputError
 from anatomyrt.io.protocol_file import parse_protocol, read_protocol
@@ -78,10 +79,11 @@ def test_what_the_dose_grid_leaves_out_cannot_pass(structure, dvh, expected):
     assert verdict(judged(**{structure: dvh}), structure) == expected
 
 
-def test_a_dose_beyond_the_ct_cannot_pass():
-    roles = assign_roles(CASE, CERVIX)
-    result = judge_goals(roles, {"SpinalCord": flat(30)}, {"SpinalCord": 40})
-    assert verdict(result, "SpinalCord") == "not judged"
+def test_a_cold_volume_that_reaches_beyond_the_grid_can_still_fail():
+    roles = replace(assign_roles(CASE, CERVIX), goals=(Goal("Rectum", "DC110cc", "<=", 15, True),))
+    result = judge_goals(roles, {"Rectum": flat(30, 20)})
+    assert result.hard_limits == "failed"
+    assert result.findings[0].endswith("even with no dose beyond the dose grid.")
 
 
 @pytest.mark.parametrize(

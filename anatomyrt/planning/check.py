@@ -7,12 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from anatomyrt.dose.dvh.histogram import Dvh
+from anatomyrt.planning.admission import top_d95_gy
 from anatomyrt.planning.case import Case
+from anatomyrt.planning.entry import MAX_COVERING_DOSE
 from anatomyrt.planning.matching.best_of_three import higher_is_better
 from anatomyrt.planning.matching.evidence import Evidence
 from anatomyrt.planning.matching.result import MatchResult, Prediction
 from anatomyrt.planning.prediction.hot_regions import HotRegion, hot_regions_verdict
 from anatomyrt.planning.roles import Roles
+from anatomyrt.planning.slips import is_target_like
 from anatomyrt.planning.verdicts import Judgement, judge_goals
 from anatomyrt.results import Result, to_json
 from anatomyrt.verdicts import FAILED
@@ -122,7 +125,10 @@ def judge_plan(
         comparisons, adequate, verdict = _against_matches(match, dvhs), match.adequate, ""
         notes += [] if adequate else [match.verdict]
     shortfall = _shortfall(comparisons, predictions)
-    verdict = verdict or _library_verdict(judged, adequate and bool(comparisons), shortfall)
+    if not verdict:
+        targets = {role: dvhs[name].compact() for role, name in roles.targets.items()}
+        covering = top_d95_gy(roles.levels_gy, targets) / roles.top_dose_gy
+        verdict = _library_verdict(judged, covering, adequate, bool(comparisons), shortfall)
     return CheckResult(
         **vars(judged),
         case=case.id,
@@ -147,21 +153,29 @@ def judge_plan(
 def with_hot_regions(check: CheckResult, regions: list[HotRegion]) -> CheckResult:
     """A region in an organ also keeps the plan from the library. One elsewhere may be a beam's."""
     check = replace(check, hotter=regions, hotter_verdict=hot_regions_verdict(regions))
+    treated = {name for role, name in check.names.items() if is_target_like(role, {})}
     named = (name for region in regions for name in region.structures)
-    organs = dict.fromkeys(name for name in named if name not in check.prescription_gy)
+    organs = dict.fromkeys(name for name in named if name not in {*treated, *check.prescription_gy})
     if not (organs and check.deserves_adding):
         return check
     verdict = f"{FAILS}: it is hotter than predicted in {', '.join(organs)}."
     return replace(check, deserves_adding=False, verdict=verdict)
 
 
-def _library_verdict(judged: Judgement, has_matches: bool, shortfall: str) -> str:
+def _library_verdict(
+    judged: Judgement, covering: float, adequate: bool, is_compared: bool, shortfall: str
+) -> str:
+    """`covering` is the highest target's D95%, over its prescription."""
     if judged.hard_limits == FAILED:
         return f"{FAILS}: a hard limit is not met."
     if not judged.hard_limits_met:
         return "Not judged as a library candidate: not every hard limit could be judged."
-    if not has_matches:
+    if covering > MAX_COVERING_DOSE:  # A library would leave it out of every match.
+        return f"{FAILS}: its target's D95% is {covering:.0%} of the prescription."
+    if not adequate:
         return f"{PASSES}: it meets the hard limits, and the library has nothing like it."
+    if not is_compared:
+        return f"{PASSES}: it meets the hard limits, and no match has an organ dose to beat."
     if shortfall:
         return f"{FAILS}: {shortfall}."
     return f"{PASSES}: it meets the hard limits and beats its matches."

@@ -9,7 +9,8 @@ from anatomyrt.planning.roles import Roles, apply_protocol
 MAX_TOTAL_RATIO, MAX_FRACTION_DOSE_RATIO = 1.25, 1.2
 """How far apart two prescriptions may be for one plan's doses to predict another's. Our choice."""
 MAX_UNCOVERED = 0.02
-"""A larger share of a structure beyond the dose grid makes its DVH unfit to set an objective."""
+"""A larger share of a structure beyond the dose grid makes its DVH unfit to pass a goal or to set
+an objective. Our choice."""
 MAX_COVERING_DOSE = 1.07
 """ICRU 50's upper bound on a target's dose. No plan puts its whole target above it."""
 

@@ -90,12 +90,12 @@ def _require_clear_unit(
         raise InputError(f"{text!r} may mean {100 * value:g}% or {value:g}%: add the unit.")
     # Such a value is too low for a target's maximum in per cent, so it is in Gy.
     is_maximum = setting.own_gy == highest_gy and _is_peak(criterion, metric) and value < 100
-    most_gy = MAX_DOSE_SHARE * highest_gy
+    max_gy = MAX_DOSE_SHARE * highest_gy
     if setting.is_target and criterion.sense == ">=" and _is_coverage(criterion, metric):
-        most_gy = MAX_COVERAGE_SHARE * (setting.own_gy or highest_gy)
+        max_gy = MAX_COVERAGE_SHARE * (setting.own_gy or highest_gy)
     elif is_maximum or (setting.is_target and _is_sbrt(setting) and value <= 100):
-        most_gy = MAX_SBRT_SHARE * highest_gy
-    is_high = metric.is_dose and value >= MIN_COVERAGE_PERCENT and value > most_gy
+        max_gy = MAX_SBRT_SHARE * highest_gy
+    is_high = metric.is_dose and value >= MIN_COVERAGE_PERCENT and value > max_gy
     if is_high or (metric.kind == "D2cm" and value >= highest_gy):
         raise InputError(
             f"{text!r} may mean {value:g}%, {value:g} cGy or {value:g} Gy: add the unit."

@@ -76,9 +76,7 @@ class Judgement(Result):
 AnyJudgedGoal = TypeVar("AnyJudgedGoal", bound=JudgedGoal)
 
 
-def judge_goals(
-    roles: Roles, dvhs: Mapping[str, Dvh], beyond_ct_cc: Mapping[str, float] | None = None
-) -> Judgement:
+def judge_goals(roles: Roles, dvhs: Mapping[str, Dvh]) -> Judgement:
     """Every goal of the protocol that applies to this patient, against one plan.
 
     A goal is left out only if it cannot be judged and the user says that it does not apply.
@@ -86,14 +84,9 @@ def judge_goals(
     Args:
         roles: From `assign_roles`, or from a match.
         dvhs: By the patient's structure names.
-        beyond_ct_cc: How much of a structure has a dose that was calculated without a CT.
     """
-    beyond = beyond_ct_cc or {}
-    goals = [
-        _judge(goal, roles, dvhs.get(goal.structure), beyond.get(goal.structure, 0.0))
-        for goal in roles.goals
-    ]
-    goals += [_judge(goal, roles, None, 0.0) for goal in roles.missing_goals]
+    goals = [_judge(goal, roles, dvhs.get(goal.structure)) for goal in roles.goals]
+    goals += [_judge(goal, roles, None) for goal in roles.missing_goals]
     waived = {roles.names.get(role, role) for role in roles.not_applicable}
     if not roles.other_prescription:
         goals = [g for g in goals if g.verdict != NOT_JUDGED or g.structure not in waived]
@@ -107,7 +100,7 @@ def judge_goals(
 def judge_alone(goal: Goal, dvh: Dvh) -> str:
     """The outcome of one absolute goal that belongs to no protocol."""
     roles = Roles(targets={}, organs={}, prescription_gy={}, fractions=0)
-    return _judge(goal, roles, dvh, 0.0).outcome
+    return _judge(goal, roles, dvh).outcome
 
 
 def worst_first(goals: Sequence[AnyJudgedGoal]) -> list[AnyJudgedGoal]:
@@ -132,7 +125,7 @@ def headline(judged: Judgement) -> str:
     return f"{opening} Goals and hard limits: {', '.join(counts) or 'none'}."
 
 
-def _judge(goal: Goal, roles: Roles, dvh: Dvh | None, beyond_ct_cc: float) -> JudgedGoal:
+def _judge(goal: Goal, roles: Roles, dvh: Dvh | None) -> JudgedGoal:
     achieved = dvh.metric(goal.metric) if dvh else math.nan
     if reason := roles.other_prescription or roles.unjudged.get(goal.structure):
         verdict = NOT_JUDGED
@@ -140,8 +133,6 @@ def _judge(goal: Goal, roles: Roles, dvh: Dvh | None, beyond_ct_cc: float) -> Ju
         verdict, reason = NOT_JUDGED, f"No {goal.structure} was found."
     elif dvh is None or not dvh.covered_cc:
         verdict, reason = NOT_JUDGED, f"{goal.structure} lies beyond the dose grid."
-    elif beyond_ct_cc > MAX_UNCOVERED * dvh.volume_cc and goal.is_acceptable(achieved):
-        verdict, reason = NOT_JUDGED, f"{beyond_ct_cc:.1f} cc of {goal.structure} is beyond the CT."
     elif others := _sharing_isodose(goal, roles):
         verdict = NOT_JUDGED
         reason = f"Its isodose also surrounds {others}: set this goal for their union."
@@ -175,11 +166,11 @@ def _verdict(goal: Goal, dvh: Dvh, achieved: float) -> tuple[str, str]:
         return PASSED if goal.is_acceptable(achieved) else FAILED, ""
     if math.isnan(achieved) and not is_partial:
         return NOT_JUDGED, f"{name} is too small for {goal.metric}."
-    least = _with_no_dose_beyond(dvh).metric(goal.metric) if dvh.uncovered_cc else achieved
+    lowest = _with_no_dose_beyond(dvh).metric(goal.metric) if dvh.uncovered_cc else achieved
     bounds_dose = goal.sense == (">=" if metric.kind == "CV" else "<=") and not metric.is_index
-    if bounds_dose and not math.isnan(least) and not goal.is_acceptable(least):
+    if bounds_dose and not math.isnan(lowest) and not goal.is_acceptable(lowest):
         return FAILED, ""
-    if is_partial or goal.is_acceptable(achieved) != goal.is_acceptable(least):
+    if is_partial or goal.is_acceptable(achieved) != goal.is_acceptable(lowest):
         return NOT_JUDGED, f"{dvh.uncovered_cc:.2f} cc of {name} is beyond the dose grid."
     return PASSED if goal.is_acceptable(achieved) else FAILED, ""
 
@@ -194,7 +185,9 @@ def _findings(goals: Sequence[JudgedGoal], roles: Roles) -> list[str]:
     lines += [f"Not judged: {name}, a target with no prescription." for name in roles.unprescribed]
     for goal in [] if roles.other_prescription else worst_first(goals):
         text = f"{'hard limit' if goal.hard else 'goal'} {goal.structure} {goal}"
-        if goal.verdict == FAILED or goal.within_variation:
+        if goal.verdict == FAILED and goal.achieved is None:
+            lines.append(f"Failed: {text}, even with no dose beyond the dose grid.")
+        elif goal.verdict == FAILED or goal.within_variation:
             value = f"{goal.achieved:.2f} {goal.unit}".strip()
             lines.append(f"{goal.outcome.capitalize()}: {text}, at {value}.")
         elif goal.verdict == NOT_JUDGED:

@@ -45,8 +45,8 @@ def pair_levels(
         if dose_gy not in paired or not _limits_hold(dose_gy, fractions, role, protocol):
             unmatched.append(name)
         used.append(role.name)
-        count = used.count(role.name)
-        levels[name] = role if count == 1 else replace(role, name=f"{role.name} ({count})")
+        number = used.count(role.name)
+        levels[name] = role if number == 1 else replace(role, name=f"{role.name} ({number})")
     return levels, unmatched
 
 

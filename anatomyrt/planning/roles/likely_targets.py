@@ -15,7 +15,7 @@ MIN_SHARE_INSIDE = 0.9
 is cropped from the skin, and for the voxels of a mask."""
 MIN_AID_SHARE_INSIDE = 0.5
 """A planning aid with less of its volume in the prescribed targets was made from another one."""
-SAMPLES = 2000
+SAMPLES = 2000  # Measure a share to about 1%.
 HELPER_KINDS = ("CONTROL", "AVOIDANCE")
 """The RT ROI Interpreted Types of a structure that is drawn only for an optimiser."""
 _TARGET_WORD = re.compile(

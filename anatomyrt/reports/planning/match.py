@@ -27,7 +27,9 @@ RULE_NAMES = {
 SOURCE_NAMES = {"paper": "best of 3", "overlap": "target overlap", "override": "set by hand"}
 SHOWN_VIEWS: tuple[View, ...] = ("axial", "coronal", "sagittal")
 MARGIN_MM, DOSE_MARGIN_MM = 35, 55  # Shown round the targets.
-MAX_IDS = 12
+TARGET_AXIS_SHARE, DOSE_AXIS_SHARE = 0.8, 1.14
+"""Of a prescription: where a target's DVH axis starts, and the least that any reaches."""
+MAX_IDS = 12  # Listed for each reason to leave cases out.
 
 
 def match_sections(
@@ -160,9 +162,14 @@ def _draw_band(axes: Axes, result: MatchResult, name: str, plan: Dvh | None) -> 
     axes.plot(band.expected, volumes, color=blue, label="Expected")
     if plan:
         axes.plot(plan.dose_to(volumes), volumes, color=COLOURS[0], label="This plan")
-    level = result.prescription_gy.get(name)
-    top = max(result.prescription_gy.values())
-    axes.set(xlim=(0.8 * level if level else 0, 1.14 * top), ylim=(0, 102))
+    doses_gy = result.prescription_gy
+    coldest, hottest = axes.dataLim.intervalx
+    # A target's axis leaves out its cold tail, but never the body of a plan's curve.
+    first = TARGET_AXIS_SHARE * doses_gy.get(name, 0)
+    if plan and plan.covered_cc and plan.dose_to(90) < first:
+        first = coldest
+    last = max(DOSE_AXIS_SHARE * max(doses_gy.values()), 1.02 * hottest)
+    axes.set(xlim=(first, last), ylim=(0, 102))
     axes.set_title(name[:28])
 
 

@@ -53,7 +53,8 @@ def write_auto_plan_report(
     unit = "fraction" if result.fractions == 1 else "fractions"
     course = f"{doses_text(result.prescription_gy)} in {result.fractions} {unit}"
     subtitle = f"{result.patient}, {result.protocol} protocol: {course}"
-    write_report(path, "Automatic plan", sections, subtitle, reviewer, result.synthetic)
+    synthetic = result.synthetic or match.synthetic_matches
+    write_report(path, "Automatic plan", sections, subtitle, reviewer, synthetic)
 
 
 def _aim(row: PlanGoal | PlanObjective) -> str:
@@ -211,8 +212,9 @@ def _beams(result: PlanResult) -> list[Block]:
     is_vmat = result.settings.technique == "vmat"
     rows: list[list[object]] = [
         [
-            f"{b.gantry_deg:g}\u00a0to\u00a0{b.stop_deg:g}" if is_vmat else b.gantry_deg,
-            *(b.couch_deg, b.collimator_deg, b.segments + is_vmat, b.mu, b.seconds, b.area_cm2),
+            f"{b.gantry_deg:g}\u00a0to\u00a0{b.stop_deg:g}" if is_vmat else f"{b.gantry_deg:g}",
+            *(f"{b.couch_deg:g}", f"{b.collimator_deg:g}", b.segments + is_vmat),
+            *(b.mu, b.seconds, b.area_cm2),
             b.edge_per_mm and f"{b.edge_per_mm:.2f}",
         ]
         for b in result.beams

@@ -36,7 +36,7 @@ NOT_A_PLAN = (
     "for treatment."
 )
 OUTLINES = "Targets are outlined, and organs dotted."
-HIGHEST_SHARE, EXCESS_SHARE = 1.1, 0.3  # Of the prescription: the ends of the colour scales.
+HIGHEST_SHARE, EXCESS_SHARE = 1.1, 0.3  # Of the prescription: the least that the scales reach.
 PICTURED_REGIONS = 3
 
 
@@ -104,8 +104,9 @@ def hot_region_blocks(
 def _dose_picture(match: MatchResult, case: Case, predicted: PredictedDose) -> Picture:
     region, top_gy = predicted.region, max(match.prescription_gy.values())
     widest = float(np.ceil(np.percentile(predicted.uncertainty.values[region.values], 99)))
+    hottest = max(HIGHEST_SHARE * top_gy, float(predicted.dose.values.max()))
     images = {
-        "Predicted dose": (predicted.dose, "turbo", HIGHEST_SHARE * top_gy),
+        "Predicted dose": (predicted.dose, "turbo", hottest),
         "Uncertainty": (predicted.uncertainty, "viridis", widest),
     }
     page, grid = figure(len(images), len(SHOWN_VIEWS), height=2.8)

@@ -19,7 +19,7 @@ from anatomyrt.planning.case import Beam, Case
 from anatomyrt.planning.roles import WHOLE_PLAN
 
 SOURCE_AXIS_MM = 1000  # Of C-arm linacs.
-_OPEN_JAWS_MM = [-200, 200]
+_OPEN_JAWS_MM = [-200, 200]  # Their largest field.
 
 
 def plan_dataset(case: Case, study: Study, structure_set_uid: str) -> Dataset:

@@ -117,6 +117,7 @@ def _points(structure: Structure) -> list[Dataset]:
 
 
 def _colour(number: int) -> tuple[int, ...]:
+    """Hues a golden angle apart, so that no two are alike."""
     return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(number * 0.382 % 1, 0.8, 1))
 
 
