@@ -1,6 +1,5 @@
 """Audits a library: every patient predicted from the others."""
 
-import re
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,6 +15,7 @@ from anatomyrt.planning.audit import summary
 from anatomyrt.planning.audit.result import AuditResult, FlaggedCase, UnauditedCase
 from anatomyrt.planning.audit.trial import METHODS, PatientTrial
 from anatomyrt.planning.entry import Entry
+from anatomyrt.planning.names import without_structure_names
 from anatomyrt.planning.prediction.features import FEATURES_VERSION
 from anatomyrt.planning.prediction.model import (
     LARGE_LIBRARY,
@@ -137,10 +137,7 @@ def _run_groups(
 
 def _anonymous(error: str, entry: Entry, library: Path) -> str:
     """An error may quote ROI names and folders, and those may hold a patient's name."""
-    safe = {name: role for role, name in entry.names.items()}
-    safe[str(library.resolve())] = library.name
-    quoted = "|".join(map(re.escape, sorted(safe, key=len, reverse=True)))
-    return re.sub(rf"(?<!\w)({quoted})(?!\w)", lambda found: safe[found[0]], error)
+    return without_structure_names(error.replace(str(library.resolve()), library.name), entry.names)
 
 
 def _notes(cases: int, tried: int, has_model: bool, exact: bool) -> list[str]:
