@@ -5,26 +5,28 @@ import numpy as np
 import pytest
 
 from anatomyrt.dose.dvh import compute_dvh
+from anatomyrt.dose.dvh.goals import Goal
 from anatomyrt.dose.dvh.histogram import Dvh
 from anatomyrt.errors import InputError
 from anatomyrt.io.cases import read_case
 from anatomyrt.io.protocol_file import read_protocol
 from anatomyrt.phantoms.pelvis.plans import PLANNED_NOTE, SHIPPED_CASES
-from anatomyrt.planning.autoplan.comparison import judge_replan
+from anatomyrt.planning.autoplan.comparison import compacted, judge_replan
 from anatomyrt.planning.autoplan.delivery import Schedule
 from anatomyrt.planning.autoplan.study import ARMS, BASELINE, MEASURES, measure, quality, table_4
 from anatomyrt.planning.autoplan.study.rules import compare_arms
 from anatomyrt.planning.roles import apply_protocol
 from anatomyrt.workflows.planning import study
 from anatomyrt.workflows.planning.study import quality as quality_workflow
+from Testing.planning.cohort import rescaled
 from Testing.planning.small_pelvis import blob, patient
 
 ORGANS = ("Rectum", "Bladder", "Femur_Head_L", "Femur_Head_R", "Bowel_Small", "SpinalCord")
 
 
-def curves(target=(50.2, 52), rectum=(20, 51), scale=1.0):
+def dvhs(target=(50.2, 52), rectum=(20, 51), scale=1.0):
     ranges = dict.fromkeys(ORGANS, (5, 40)) | {"PTV": target, "Rectum": rectum}
-    return {n: Dvh.of_voxels(scale * np.linspace(*r, 1001), 1).compact() for n, r in ranges.items()}
+    return {n: Dvh.of_voxels(scale * np.linspace(*r, 1001), 1) for n, r in ranges.items()}
 
 
 @pytest.mark.parametrize("seed", [0, SHIPPED_CASES - 1])
@@ -40,7 +42,7 @@ def test_the_shipped_plans_still_fit_their_phantoms_and_the_beam(cli, tmp_path, 
 
 
 def test_normalisation_changes_no_measure_but_the_targets_v50():
-    plain, colder = measure(curves()), measure(curves(scale=0.98))
+    plain, colder = (measure(compacted(dvhs(scale=scale))) for scale in (1, 0.98))
     assert plain.pop("PTV V50Gy[%]") > colder.pop("PTV V50Gy[%]")
     assert plain == pytest.approx(colder)
 
@@ -58,12 +60,12 @@ def test_the_t_tests_are_paired():
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        (curves(), curves(rectum=(10, 47)), "lowers the organs"),
-        (curves(scale=1.04), curves(), "no better"),
-        (curves(), curves(rectum=(10, 47), scale=0.98), "hard limit"),
-        (curves(), curves((50.2, 56), (10, 47)), "less even"),
-        (curves(), curves(rectum=(30, 51)), "worse in Rectum"),
-        (curves(), curves(rectum=(49, 55)), "which the original meets"),
+        (dvhs(), dvhs(rectum=(10, 47)), "lowers the organs"),
+        (dvhs(scale=1.04), dvhs(), "no better"),
+        (dvhs(), dvhs(rectum=(10, 47), scale=0.98), "hard limit"),
+        (dvhs(), dvhs((50.2, 56), (10, 47)), "less even"),
+        (dvhs(), dvhs(rectum=(30, 51)), "worse in Rectum"),
+        (dvhs(), dvhs(rectum=(49, 55)), "which the original meets"),
     ],
 )
 def test_a_replan_is_better_only_at_equal_coverage(old, new, words):
@@ -71,6 +73,18 @@ def test_a_replan_is_better_only_at_equal_coverage(old, new, words):
     verdict = judge_replan(roles, ["Rectum", "Bladder"], old, new)
     assert words in verdict.reason
     assert verdict.better == ("lowers" in words)
+
+
+def test_a_replan_is_judged_by_its_indices_too():
+    case, roles = patient(), apply_protocol(read_protocol("cervix"), {"PTV": 50}, {}, 25)
+    tight, wide = (
+        {"PTV": compute_dvh(case.structures["PTV"], rescaled(case, factor).dose)}
+        for factor in (1, 1.08)
+    )
+    goal = Goal("PTV", "CI(50Gy)", "<=", 1.1 * tight["PTV"].metric("CI(50Gy)"))
+    assert "original meets" in judge_replan(replace(roles, goals=(goal,)), [], tight, wide).reason
+    hard = replace(roles, goals=(replace(goal, hard=True),))
+    assert "no better" in judge_replan(hard, [], tight, tight).reason
 
 
 def test_a_study_whose_plans_fail_says_why(tmp_path, monkeypatch):

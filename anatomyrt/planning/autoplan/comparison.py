@@ -10,6 +10,8 @@ from anatomyrt.dose.dvh.histogram import Dvh, DvhCurve
 from anatomyrt.planning.case import Case
 from anatomyrt.planning.check import EQUAL_COVERAGE, MIN_GAIN
 from anatomyrt.planning.roles import Roles
+from anatomyrt.planning.verdicts import judge_goals
+from anatomyrt.verdicts import PASSED
 
 Curves = Mapping[str, DvhCurve]
 """By the patient's own structure names."""
@@ -29,11 +31,15 @@ def homogeneity(dvh: Dvh | DvhCurve, prescription_gy: float) -> float:
     return (dvh.metric("D2%") - dvh.metric("D98%")) / prescription_gy
 
 
-def clinical_curves(case: Case, roles: Roles) -> dict[str, DvhCurve]:
+def clinical_dvhs(case: Case, roles: Roles) -> dict[str, Dvh]:
     """The case's own dose over whole volumes, as for a new plan; a library's may use voxels."""
     assert case.dose is not None
-    dvhs = {name: sampled_dvh(case.structures[name], case.dose) for name in roles.names.values()}
-    return {name: dvh.compact() for name, dvh in dvhs.items() if dvh.covered_cc}
+    body = case.structures[roles.body] if roles.body else None
+    return {n: sampled_dvh(case.structures[n], case.dose, body) for n in roles.names.values()}
+
+
+def clinical_curves(case: Case, roles: Roles) -> dict[str, DvhCurve]:
+    return compacted(clinical_dvhs(case, roles))
 
 
 def at_coverage(curves: Curves, target: str, metric: str, dose_gy: float) -> dict[str, DvhCurve]:
@@ -42,18 +48,23 @@ def at_coverage(curves: Curves, target: str, metric: str, dose_gy: float) -> dic
     return {name: curve.scaled(factor) for name, curve in curves.items()}
 
 
+def compacted(dvhs: Mapping[str, Dvh]) -> dict[str, DvhCurve]:
+    """Those that the dose reaches."""
+    return {name: dvh.compact() for name, dvh in dvhs.items() if dvh.covered_cc}
+
+
 def judge_replan(
-    roles: Roles, personalised: Sequence[str], old: Curves, new: Curves
+    roles: Roles, personalised: Sequence[str], original: Mapping[str, Dvh], dvhs: Mapping[str, Dvh]
 ) -> ReplanVerdict:
     """Better means: safe, no goal lost, and the personalised organs spared at little cost."""
-    for goal in roles.goals:
-        if goal.structure in new and not goal.is_met(new[goal.structure].metric(goal.metric)):
-            if goal.hard:
-                return ReplanVerdict(False, f"it fails the hard limit {goal.structure} {goal}")
-            if goal.structure in old and goal.is_met(old[goal.structure].metric(goal.metric)):
-                return ReplanVerdict(
-                    False, f"it fails {goal.structure} {goal}, which the original meets"
-                )
+    before = {goal.goal(): goal for goal in judge_goals(roles, original).goals}
+    for goal in judge_goals(roles, dvhs).goals:
+        text, was = f"{goal.structure} {goal}", before.get(goal.goal())
+        if goal.hard and goal.passed is False:
+            return ReplanVerdict(False, f"it fails the hard limit {text}")
+        if was and was.passed and goal.outcome not in (PASSED, was.outcome):
+            return ReplanVerdict(False, f"it misses {text}, which the original meets")
+    old, new = compacted(original), compacted(dvhs)
     top = next(iter(roles.targets.values()))
     new = at_coverage(new, top, EQUAL_COVERAGE, old[top].metric(EQUAL_COVERAGE))
     level = roles.prescription_gy[top]

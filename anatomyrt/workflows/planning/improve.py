@@ -11,12 +11,7 @@ from anatomyrt.geometry.grid import Volume
 from anatomyrt.hashing import sha256
 from anatomyrt.io.beam_files import read_beam
 from anatomyrt.io.library import Library
-from anatomyrt.planning.autoplan.comparison import (
-    Curves,
-    ReplanVerdict,
-    clinical_curves,
-    judge_replan,
-)
+from anatomyrt.planning.autoplan.comparison import ReplanVerdict, clinical_dvhs, judge_replan
 from anatomyrt.planning.autoplan.defaults import with_default_objectives
 from anatomyrt.planning.autoplan.planner import make_plan
 from anatomyrt.planning.autoplan.settings import METHOD_VERSION, PlannerSettings
@@ -59,7 +54,6 @@ class _Job:
     roles: Roles
     protocol: Protocol
     objectives: tuple[Objective, ...]
-    original: Curves
     settings: PlannerSettings
 
     def anonymous(self, text: str) -> str:
@@ -142,9 +136,8 @@ def _job(
                 f"It has no {goal.structure}, so a hard limit could not be judged",
                 Hint("if none is needed, waive it", "not_applicable", goal.structure),
             )
-    original = clinical_curves(case, roles)
     objectives = objectives_of(matcher.match_stored(name))
-    return _Job(replace(case, dose=None), roles, library.protocol, objectives, original, settings)
+    return _Job(case, roles, library.protocol, objectives, settings)
 
 
 def _replan(job: _Job) -> tuple[ReplanVerdict, Volume, tuple[Beam, ...]]:
@@ -160,8 +153,7 @@ def _replan(job: _Job) -> tuple[ReplanVerdict, Volume, tuple[Beam, ...]]:
     if judged.hard_limits == NOT_JUDGED:
         raise InputError(judged.findings[0])
     personalised = [n for role, n in job.roles.organs.items() if role in job.protocol.personalised]
-    curves = {name: dvh.compact() for name, dvh in plan.dvhs.items() if dvh.covered_cc}
-    verdict = judge_replan(job.roles, personalised, job.original, curves)
+    verdict = judge_replan(job.roles, personalised, clinical_dvhs(job.case, job.roles), plan.dvhs)
     return replace(verdict, reason=job.anonymous(verdict.reason)), plan.dose, plan.beams
 
 
