@@ -283,7 +283,7 @@ def test_an_export_names_its_case_and_an_assumed_dose(home, tmp_path, format):
     assert "so the protocol's is used: PTV 50 Gy" in text
 
 
-def test_a_line_follows_the_predicted_band_unless_the_reviewer_objects(home, tmp_path):
+def test_a_line_follows_the_default_rule_unless_the_reviewer_objects(home, tmp_path):
     def lines(match):
         export_objectives(match, "eclipse", tmp_path / "o.xml")
         return {
@@ -300,10 +300,15 @@ def test_a_line_follows_the_predicted_band_unless_the_reviewer_objects(home, tmp
 
     match = matched(home / "library", NEW)
     assert lines(match).keys() == {"Rectum", "Bladder"}
-    (percents, doses), band = lines(match)["Rectum"], match.bands["Rectum"]
+    learned = replace(match, methods=dict.fromkeys(match.methods, "model"))
+    (percents, doses), band = lines(learned)["Rectum"], match.bands["Rectum"]
     low, expected = (np.interp(percents, band.volume_percent, c) for c in (band.low, band.expected))
     forced = match.evidence.overlap_dvh("Rectum").dose_to(percents)
     assert doses == pytest.approx(np.maximum((low + expected) / 2, forced), abs=0.01)
+    three = [c for c in match.evidence.candidates if c.case in match.chosen["Rectum"]]
+    best = np.min([c.dvhs["Rectum"].dose_to(percents) for c in three], axis=0)
+    assert lines(match)["Rectum"][1] == pytest.approx(np.maximum(best, forced), abs=0.01)
+    assert lines(replace(match, chosen=match.chosen | {"Rectum": []})).keys() == {"Bladder"}
     assert (np.diff(percents) < 0).all() and (np.diff(doses) >= 0).all()
     key = next(o.key for o in match.objectives if o.structure == "Rectum")
     assert lines(review(match, overrides={key: 45})).keys() == {"Bladder"}

@@ -10,6 +10,7 @@ from itertools import count
 
 import numpy as np
 
+from anatomyrt.arrays import Array
 from anatomyrt.dose.dvh.goals import Goal, Objective
 from anatomyrt.planning.autoplan.constraints import BEYOND, ISODOSE, plain_goals
 from anatomyrt.planning.autoplan.mimic import MIMICKING, is_mimicked, overridden_structures
@@ -80,6 +81,7 @@ class ExportTerms:
             self,
             objectives=tuple(replace(o, roi=names.get(o.roi, o.roi)) for o in self.objectives),
             targets=frozenset(names.get(name, name) for name in self.targets),
+            fall_off_roi=self.fall_off_roi and names.get(self.fall_off_roi, self.fall_off_roi),
         )
 
 
@@ -217,18 +219,29 @@ def _lines(match: MatchResult) -> Iterator[ExportedObjective]:
     if is_mimicked(match):
         weights = dict.fromkeys(match.roles().organs.values(), MIMICKING.organ_weight) | weights
     for name in weights:
-        if name not in match.bands or name in {*overridden_structures(match), match.body}:
+        aim = _line_gy(match, name)
+        if aim is None or name in {*overridden_structures(match), match.body}:
             continue
-        band, weight = match.bands[name], weights[name] / len(LINE_PERCENTS)
-        aim = band.expected + TOWARDS_LOW_END * (np.asarray(band.low) - band.expected)
-        evidence = match.evidence
+        evidence, weight = match.evidence, weights[name] / len(LINE_PERCENTS)
         forced = (
             evidence.overlap_dvh(name).dose_to(LINE_PERCENTS) if name in evidence.overlaps else 0
         )
-        doses = np.maximum(np.interp(LINE_PERCENTS, band.volume_percent, aim), forced).round(2)
+        doses = np.maximum(aim, forced).round(2)
         for percent, dose_gy in zip(LINE_PERCENTS, doses.tolist(), strict=True):
             point = Objective(name, f"D{percent}%", "<=", dose_gy, weight)
             yield ExportedObjective.of(point, match.volumes_cc[name], "line")
+
+
+def _line_gy(match: MatchResult, name: str) -> Array | None:
+    """The dose to each of `LINE_PERCENTS`. Without a dose model, it is the best of the matches'."""
+    if match.methods[name] != "model":
+        chosen = [c for c in match.evidence.candidates if c.case in match.chosen[name]]
+        doses = [candidate.dvhs[name].dose_to(LINE_PERCENTS) for candidate in chosen]
+        return np.min(doses, axis=0) if doses else None
+    if not (band := match.bands.get(name)):
+        return None
+    aim = band.expected + TOWARDS_LOW_END * (np.asarray(band.low) - band.expected)
+    return np.interp(LINE_PERCENTS, band.volume_percent, aim)
 
 
 def _bare(objective: Objective) -> Objective:
