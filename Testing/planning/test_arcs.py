@@ -191,6 +191,9 @@ def test_time_and_complexity_of_a_rectangle():
     machine = built_in_machine("hd-120")
     assert plan_seconds([beam], machine) == pytest.approx(10)
     assert plan_seconds([beam, replace(beam, mu=np.array([0, 300]))], machine) == pytest.approx(50)
+    for next_deg in (120, 240):
+        fields = [replace(beam, gantry_deg=still + angle) for angle in (180, next_deg)]
+        assert plan_seconds(fields, machine) == pytest.approx(5 + 10 + 5)
 
 
 @pytest.mark.parametrize(

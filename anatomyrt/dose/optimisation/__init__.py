@@ -1,1 +1,1 @@
-"""Fluence and segment optimisation against weighted objectives."""
+"""Optimising fluences, segments and arcs against weighted objectives."""

@@ -22,7 +22,8 @@ def beam_seconds(beam: ControlPoints, machine: Machine) -> float:
 def plan_seconds(beams: Sequence[ControlPoints], machine: Machine) -> float:
     """With the gantry's turns between the beams, in their order and never through 180°."""
     ends = (np.array([beam.gantry_deg[[0, -1]] for beam in beams]) + 180) % 360 - 180
-    turning = abs(ends[1:, 0] - ends[:-1, 1]).sum() / machine.gantry_speed_deg_s
+    sides = ends, np.where(ends == -180, 180, ends)  # 180° itself is reached from either.
+    turning = min(abs(e[1:, 0] - e[:-1, 1]).sum() for e in sides) / machine.gantry_speed_deg_s
     return sum(beam_seconds(beam, machine) for beam in beams) + float(turning)
 
 

@@ -10,11 +10,11 @@ import numpy as np
 from anatomyrt.arrays import Array
 from anatomyrt.dose.dvh.goals import Criterion, Objective
 from anatomyrt.dose.dvh.histogram import Dvh
+from anatomyrt.dose.dvh.metrics import MIN_GEUD_DOSE_GY
 from anatomyrt.dose.optimisation.settings import SOLVER
 
 SEQUENCE_STEPS = np.array([0.5497004779, 0.6710436067, 0.8191725134])
 """Powers of the root of x⁴ = x + 1, which spread any share of a lattice's voxels evenly."""
-MIN_GEUD_DOSE_GY = 1e-3  # Keeps negative powers finite.
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,1 +1,1 @@
-"""From contours and objectives to a step-and-shoot plan."""
+"""From contours and objectives to a step-and-shoot or VMAT plan."""

@@ -154,4 +154,4 @@ def _overlaps(goal: Goal, roles: Roles, patient: PatientModel) -> list[str]:
             if name != goal.structure and dose_gy >= REFERENCE_ISODOSE * goal.dose_gy
         }
     shares = {text: 100 * place[mask].mean() for text, place in places.items()}
-    return [f"{share:.2g}% of it lies {text}" for text, share in shares.items() if share > 0]
+    return [f"{share:.3g}% of it lies {text}" for text, share in shares.items() if share > 0]
