@@ -82,6 +82,11 @@ def test_a_plan_that_a_library_would_leave_out_is_no_candidate(library):
     assert "Fails as a library candidate: its target's D95%" in judged(match, 1.1)[0].verdict
 
 
+@pytest.mark.parametrize(("factor", "verdict"), [(1.03, "better"), (1.3, "worse")])
+def test_more_coverage_is_better_only_up_to_an_overdose(library, factor, verdict):
+    assert judged(matched(library, NEW), factor)[0].predictions["PTV"]["D95%"].verdict == verdict
+
+
 def test_a_hot_region_in_a_ctv_is_in_no_organ(library):
     good = judged(replace(matched(library, NEW), objectives=[]))[0]
     good = replace(good, names=good.names | {"CTV": "Tumour"})

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from anatomyrt.dose.dvh.histogram import Dvh
+from anatomyrt.dose.dvh.metrics import Metric
 from anatomyrt.planning.admission import top_d95_gy
 from anatomyrt.planning.case import Case
 from anatomyrt.planning.entry import MAX_COVERING_DOSE
@@ -199,6 +200,8 @@ def _against_band(
     if band.low is not None and band.high is not None and math.isfinite(achieved):
         low, value, high = (round(float(v), DECIMALS) for v in (band.low, achieved, band.high))
         is_good = (value > high) == higher_is_better(evidence, name, metric)
+        if value > high and Metric.parse(metric).unit == "Gy":  # Coverage, up to an overdose.
+            is_good &= value <= MAX_COVERING_DOSE * evidence.level_gy(name)
         verdict = "as predicted" if low <= value <= high else "better" if is_good else "worse"
     return CheckedPrediction(**vars(band), achieved=to_json(achieved), verdict=verdict)
 
