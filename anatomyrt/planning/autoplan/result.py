@@ -24,6 +24,7 @@ from anatomyrt.planning.case import Beam, Case
 from anatomyrt.planning.entry import MAX_UNCOVERED
 from anatomyrt.planning.matching.result import MatchResult, ReviewedObjective
 from anatomyrt.planning.review import objectives_of
+from anatomyrt.planning.roles import Roles
 from anatomyrt.planning.verdicts import NOT_JUDGED, JudgedGoal, Judgement, judge_goals
 from anatomyrt.results import Result, to_json
 
@@ -210,8 +211,8 @@ def summarise(
             _reached(row, plan, objective)
             for row, objective in zip(match.objectives, objectives_of(match), strict=True)
         ],
-        targets=_targets(case, prescription, plan.dose, plan.dvhs),
-        clinical_targets=_targets(case, prescription, clinical, own) if clinical else None,
+        targets=_targets(case, roles, plan.dose, plan.dvhs),
+        clinical_targets=_targets(case, roles, clinical, own) if clinical else None,
         highest_gy=plan.highest_gy,
         hot_spots=plan.hot_spots,
         isodoses_gy=isodose_levels(prescription),
@@ -274,14 +275,19 @@ def _reached(row: ReviewedObjective, plan: AutoPlan, objective: Objective) -> Pl
 
 
 def _targets(
-    case: Case, prescription_gy: Mapping[str, float], dose: Volume, dvhs: Mapping[str, Dvh]
+    case: Case, roles: Roles, dose: Volume, dvhs: Mapping[str, Dvh]
 ) -> dict[str, dict[str, float]]:
-    """Conformity is Paddick's (2000), of each level's isodose to the targets at or above it."""
+    """Conformity is Paddick's (2000), of each level's isodose to the targets at or above it.
+
+    As in a goal's index, dose outside the body contour does not count.
+    """
+    prescription_gy = roles.prescription_gy
+    inside = case.structures[roles.body].mask(dose.grid) if roles.body else True
     shares = {name: case.structures[name].occupancy(dose.grid) for name in prescription_gy}
     rows = {}
     for name, level in prescription_gy.items():
         target = np.max([shares[n] for n, gy in prescription_gy.items() if gy >= level], axis=0)
-        isodose = dose.values >= REFERENCE_ISODOSE * level
+        isodose = (dose.values >= REFERENCE_ISODOSE * level) & inside
         both, in_target, in_isodose = (float(m.sum()) for m in (target * isodose, target, isodose))
         rows[name] = {metric: dvhs[name].metric(metric) for metric in TARGET_DOSES} | {
             "homogeneity": homogeneity(dvhs[name], level),
