@@ -31,6 +31,7 @@ DIFFERENCE_COLUMNS = (
     *("Less the predicted DVHs", "Less no sparing"),
 )
 ORGANS_MEAN = "Organs Dmean"
+SECONDS = "Processor seconds"
 CONFIDENCE = 0.95
 
 

@@ -1,5 +1,6 @@
 """Planning a library's new patients by every source of objectives."""
 
+import time
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ from anatomyrt.planning.autoplan.planner import make_plan
 from anatomyrt.planning.autoplan.settings import PlannerSettings
 from anatomyrt.planning.autoplan.study.rules import (
     RULE_ARMS,
+    SECONDS,
     SPARING,
     RuleStudy,
     compare_arms,
@@ -114,6 +116,7 @@ def _replan(
 ) -> dict[str, float]:
     match = matches[job.case]
     case, roles = as_matched(sources[job.case].read(dose=False), match), match.roles()
+    start = time.process_time()
     plan = make_plan(
         case,
         roles,
@@ -123,4 +126,5 @@ def _replan(
         beams_side=protocol.beams_side,
         reference=job.reference,
     )
-    return measure_plan(plan, case, roles)
+    seconds = time.process_time() - start
+    return measure_plan(plan, case, roles) | {SECONDS: seconds}
