@@ -219,6 +219,8 @@ def test_the_study_of_rules_gives_each_arm_its_objectives_and_resumes(
     asked = []
 
     def plan(case, roles, beams, objectives, settings, beams_side, reference):
+        if case.id == "p32":
+            raise InputError("A beam crosses metal.")
         asked.append((case.id, objectives, settings.spare_organs, reference is not None))
         dvhs = {n: compute_dvh(each, NEW.dose) for n, each in case.structures.items()}
         return SimpleNamespace(dvhs=dvhs, control_points=())
@@ -234,3 +236,6 @@ def test_the_study_of_rules_gives_each_arm_its_objectives_and_resumes(
     assert ("p30", objectives_of(match), False, True) in asked
     assert sum(mimics for *_, mimics in asked) == 4
     assert "Mimicking + sparing" in (tmp_path / "out/report.html").read_text("utf-8")
+    write_case_folder(tmp_path / "p32", patient(32))
+    more = cli(*arguments, tmp_path / "p32", "-o", tmp_path / "out", "--rule", "paper")
+    assert (more["patients"], more["skipped"]) == (2, {"p32": "A beam crosses metal."})

@@ -72,7 +72,8 @@ def write_check_report(
         notes = [Text(note) for note in (*check.notes, check.verdict) if note not in check.warnings]
         sections.append(Section("The case", [Facts({"Prescription": prescription}), *notes]))
     subtitle = f"{label}, {check.protocol} protocol"
-    write_report(path, "Plan check", sections, subtitle, synthetic=check.synthetic)
+    synthetic = check.synthetic or bool(match and match.synthetic_matches)
+    write_report(path, "Plan check", sections, subtitle, synthetic=synthetic)
 
 
 def _match_sections(

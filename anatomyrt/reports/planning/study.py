@@ -18,6 +18,7 @@ from anatomyrt.planning.autoplan.study.quality import (
     GOOD_LAXNESS,
     LAX,
     LAXNESS_BETA,
+    ORGANS,
     PLANNER,
     POOR_LAXNESS,
     QUALITY_ARMS,
@@ -38,7 +39,6 @@ from anatomyrt.reports.page import Facts, Picture, Section, Table, Text, write_r
 from anatomyrt.reports.plots import COLOURS, figure
 
 SIGNIFICANT = 0.05  # As in the paper.
-ORGANS = ("Rectum", "Bladder")
 MARKERS = "^oxv"
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import stats
 
 from anatomyrt.dose.dvh import sampled_dvh
+from anatomyrt.errors import InputError
 from anatomyrt.planning.autoplan.comparison import at_coverage, homogeneity
 from anatomyrt.planning.autoplan.planner import AutoPlan
 from anatomyrt.planning.autoplan.study import CONTROL, Plans
@@ -105,11 +106,16 @@ def measure_plan(plan: AutoPlan, case: Case, roles: Roles) -> dict[str, float]:
     factor, top = equal[least].mean_gy / curves[least].mean_gy, max(levels, key=levels.__getitem__)
     organs = {role: name for role, name in roles.organs.items() if name in equal}
     organs = {role: name for role, name in organs.items() if name != roles.body}
+    if not organs:
+        raise InputError("It has none of the protocol's organs to compare.")
+    near_maxima = [
+        np.fmax(equal[n].metric("D0.1cc"), equal[n].metric("Dmin")) for n in organs.values()
+    ]
     body = sampled_dvh(case.structures[roles.body], plan.dose) if roles.body else None
     judged = judge_goals(roles, plan.dvhs).goals
     values = {
         ORGANS_MEAN: fmean(equal[name].mean_gy for name in organs.values()),
-        "Organs D0.1cc": fmean(equal[name].metric("D0.1cc") for name in organs.values()),
+        "Organs D0.1cc": fmean(near_maxima),
         **({"Body Dmean": factor * body.mean_gy} if body else {}),
         "Target HI[%]": 100 * homogeneity(equal[top], levels[top]),
         "Goals failed": sum(goal.passed is False for goal in judged),

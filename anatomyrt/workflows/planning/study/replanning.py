@@ -53,8 +53,12 @@ def replan_all(
     work: Path,
     pool: Executor | None,
     progress: Progress,
+    skipped: dict[str, str] | None = None,
 ) -> Plans:
-    """Each plan's measures are kept in `work` as it finishes, for a later run to resume from."""
+    """Each plan's measures are kept in `work` as it finishes, for a later run to resume from.
+
+    A plan that fails is an error. With `skipped`, its patient is noted there and left out instead.
+    """
     files = {}
     for job in jobs:
         key = fingerprint(METHOD_VERSION, job, MIMICKING if job.reference else None)
@@ -62,7 +66,9 @@ def replan_all(
     waiting, errors = [job for job in jobs if not files[job.case, job.arm].exists()], []
     work.mkdir(parents=True, exist_ok=True)
     for outcome in run_batch(plan, waiting, pool, progress, "Replanned"):
-        if outcome.error:
+        if outcome.problem and skipped is not None:
+            skipped[outcome.item.case] = outcome.problem.cause.rstrip(".") + "."
+        elif outcome.error:
             errors.append(outcome.error)
         else:
             with atomic_file(files[outcome.item.case, outcome.item.arm]) as scratch:
@@ -70,7 +76,8 @@ def replan_all(
     _require_no_failures(errors)
     plans: Plans = defaultdict(dict)
     for (case, arm), file in files.items():
-        plans[case][arm] = json.loads(file.read_bytes())
+        if case not in (skipped or ()):
+            plans[case][arm] = json.loads(file.read_bytes())
     return dict(plans)
 
 

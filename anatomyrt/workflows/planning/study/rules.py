@@ -1,7 +1,7 @@
 """Planning a library's new patients by every source of objectives."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from functools import partial
 from pathlib import Path
 
@@ -54,8 +54,11 @@ def rule_study(
 ) -> RuleStudy:
     """Plan each patient by each of the `rules`, or all, with and without extra sparing.
 
+    A patient who cannot be matched, or planned in every arm, is left out and named.
     Run again, it makes only the plans that are missing or whose objectives have changed.
     """
+    if unknown := [rule for rule in rules if rule not in RULE_ARMS]:
+        raise InputError(f"There is no rule {unknown[0]!r}: choose from {', '.join(RULE_ARMS)}.")
     claim, arcs = claim_study(output, "study of rules", [library, *cases]), arcs_of(technique)
     rules = [rule for rule in RULE_ARMS if rule in rules or not rules]
     arms = [rule + ending for ending in ("", SPARING) for rule in rules]
@@ -75,8 +78,7 @@ def rule_study(
             matches[source.id] = match
             if MIMIC in rules:
                 references[source.id] = mimicked_dose(opened, case, review(match, rule=MIMIC))[0]
-    if len(matches) < 2:
-        raise InputError(" ".join(["A study needs two patients.", *[*skipped.values()][:1]]))
+    _require_two(matches, skipped)
     objectives = RuleObjectives(matches)
     jobs = [
         Replan(
@@ -92,7 +94,8 @@ def rule_study(
     ]
     plan = partial(_replan, {s.id: s for s in sources}, matches, protocol)
     with executor(scheduler, workers) as pool:
-        plans = replan_all(plan, jobs, output / "work", pool, span(progress, 0.1, 0.98))
+        plans = replan_all(plan, jobs, output / "work", pool, span(progress, 0.1, 0.98), skipped)
+    _require_two(plans, skipped)
     result = RuleStudy(
         patients=len(plans),
         protocol=protocol.name,
@@ -101,11 +104,16 @@ def rule_study(
         tightened=objectives.template,
         plans=plans,
         skipped=skipped,
-        synthetic=any(match.synthetic for match in matches.values()),
+        synthetic=any(match.synthetic or match.synthetic_matches for match in matches.values()),
         report=str(output / REPORT_FILE) if report else None,
     )
     write_study(claim, result)
     return result
+
+
+def _require_two(patients: Sized, skipped: Mapping[str, str]) -> None:
+    if len(patients) < 2:
+        raise InputError(" ".join(["A study needs two patients.", *[*skipped.values()][:1]]))
 
 
 def _replan(
