@@ -18,7 +18,7 @@ from anatomyrt.planning.matching.result import MatchResult
 from anatomyrt.planning.prediction.volume import PredictedDose
 from anatomyrt.planning.review import objectives_of
 from anatomyrt.planning.review.expected_dose import dose_withheld
-from anatomyrt.planning.review.objectives import MIMIC
+from anatomyrt.planning.review.objectives import MIMIC, scatter_gy
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def reference_dose(
     for name in overridden_structures(match):
         asked &= structures[name].occupancy(grid) == 0
     ceilings = predicted.dose.values - MIMICKING.uncertainties * predicted.uncertainty.values
-    return Volume(grid, np.where(asked, ceilings.clip(0), np.nan))
+    return Volume(grid, np.where(asked, ceilings.clip(scatter_gy(match.evidence)), np.nan))
 
 
 def mimic_terms(patient: PatientModel, points: DosePoints, reference: Volume) -> list[Term]:

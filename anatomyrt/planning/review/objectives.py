@@ -15,6 +15,13 @@ MIMIC = "mimic"
 RULES = ("default", MIMIC, "paper", "protocol")
 TOWARDS_LOW_END = 0.5
 """How far the default objective goes from the expected value to the band's low end. Our choice."""
+SCATTER_SHARE = 0.02
+"""Of the highest prescription: about what closed leaves transmit, and so no plan can steer."""
+
+
+def scatter_gy(evidence: Evidence) -> float:
+    """The least dose that is asked for. A library's doses may be cut to zero beyond the field."""
+    return round(SCATTER_SHARE * max(evidence.prescription_gy.values()), 2)
 
 
 def personalised_objectives(
@@ -35,7 +42,7 @@ def personalised_objectives(
 def _tightened(
     row: ReviewedObjective, evidence: Evidence, dose: ExpectedDose, rule: str
 ) -> ReviewedObjective:
-    """Never above the protocol's value and, within that, never below the overlap limit."""
+    """Never above the protocol's value and, within that, never below the overlap or scatter."""
     limit, band = row.protocol, dose.prediction(row.metric)
     best = None if dose.all_flagged else band.paper
     predicted = None
@@ -43,16 +50,19 @@ def _tightened(
         predicted = band.expected + TOWARDS_LOW_END * (band.low - band.expected)
     wanted = {"default": predicted if dose.learned else best, "paper": best, "protocol": limit}
     forced = to_json(evidence.overlap_dvh(row.structure).metric(row.metric))
+    scatter = scatter_gy(evidence) if row.unit == "Gy" else 0.0
     floor, aim = forced or 0.0, wanted[rule]
 
     def bounded(value: float | None) -> float:
-        return limit if value is None else min(max(value, floor), limit)
+        return limit if value is None else min(max(value, floor, scatter), limit)
 
     source, note = "prediction" if rule == "default" and dose.learned else "paper", ""
     if floor > limit:
         note = "The overlap with the target forces more than the protocol's value."
     elif aim is None:
         note = "No usable match has this organ."
+    elif max(aim, floor) < scatter < limit:
+        note = "Raised to what scatter and leakage give."
     elif aim < floor:
         source, note = "overlap", "Raised to what the overlap with the target forces."
     elif band.low is not None and band.low > limit:
