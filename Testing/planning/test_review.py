@@ -5,6 +5,7 @@ import pytest
 
 from anatomyrt.dose.dvh.goals import Goal, Objective
 from anatomyrt.errors import InputError
+from anatomyrt.planning.autoplan.export_terms import export_terms
 from anatomyrt.planning.review import objectives_of, review
 from Testing.planning.cohort import build, ellipsoid, matched, objective, patient
 
@@ -153,6 +154,28 @@ def test_no_objective_asks_for_less_than_the_overlap_forces(tmp_path, centre_mm,
     assert (overlap < 45) == within_protocol
     assert row["value"] == (row["forced"] if within_protocol else 45)
     assert "overlap" in row["note"]
+
+
+@pytest.mark.parametrize("rule", ["default", "paper"])
+def test_no_objective_asks_for_less_than_scatter_gives(typed, rule):
+    evidence = typed.evidence
+    unlit = [
+        replace(c, dvhs=c.dvhs | {"Rectum": c.dvhs["Rectum"].scaled(1e-4)})
+        for c in evidence.candidates
+    ]
+    evidence = replace(
+        evidence,
+        objectives=[Objective("Rectum", "Dmean", "<=", 45, 5)],
+        candidates=unlit,
+        overlaps=evidence.overlaps | {"Rectum": {"PTV": 0.0}},
+        forecasts={n: replace(f, top_gy=1e-3) for n, f in evidence.forecasts.items()},
+    )
+    match = review(replace(typed, evidence=evidence), rule=rule)
+    (row,) = match.objectives
+    assert row.paper < 0.01
+    assert (row.value, row.note) == (1.0, "Raised to what scatter and leakage give.")
+    lines = {o.dose_gy for o in export_terms(match).objectives if o.source == "line"}
+    assert lines == ({1.0} if rule == "default" else set())
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from anatomyrt.planning.autoplan.constraints import BEYOND, ISODOSE, plain_goals
 from anatomyrt.planning.autoplan.mimic import MIMICKING, is_mimicked, overridden_structures
 from anatomyrt.planning.autoplan.shaping import DISTANT, NEAR, TISSUE, FallOff, PlanTerms
 from anatomyrt.planning.matching.result import MatchResult
-from anatomyrt.planning.review.objectives import MIMIC, TOWARDS_LOW_END
+from anatomyrt.planning.review.objectives import MIMIC, TOWARDS_LOW_END, scatter_gy
 
 # These were set by reading back the exports of phantoms.
 ORGAN_WEIGHT, TARGET_WEIGHT, HARD_WEIGHT = 1500.0, 5000.0, 10_000.0
@@ -226,7 +226,7 @@ def _lines(match: MatchResult) -> Iterator[ExportedObjective]:
         forced = (
             evidence.overlap_dvh(name).dose_to(LINE_PERCENTS) if name in evidence.overlaps else 0
         )
-        doses = np.maximum(aim, forced).round(2)
+        doses = np.maximum(aim, forced).clip(scatter_gy(evidence)).round(2)
         for percent, dose_gy in zip(LINE_PERCENTS, doses.tolist(), strict=True):
             point = Objective(name, f"D{percent}%", "<=", dose_gy, weight)
             yield ExportedObjective.of(point, match.volumes_cc[name], "line")
