@@ -21,7 +21,8 @@ from anatomyrt.dose.engine.fields import Field
 from anatomyrt.dose.engine.kernels import generic_beam
 from anatomyrt.dose.engine.machines import built_in_machine
 from anatomyrt.dose.engine.operator import PencilBeam
-from anatomyrt.dose.optimisation.arcs import TECHNIQUES, ArcApertures, ArcLayout, arcs_of
+from anatomyrt.dose.optimisation.arc_sequencing import Sectors
+from anatomyrt.dose.optimisation.arcs import TECHNIQUES, ArcLayout, arcs_of
 from anatomyrt.dose.optimisation.beamlets import open_beamlets
 from anatomyrt.dose.optimisation.complexity import aperture_complexity, plan_seconds
 from anatomyrt.dose.optimisation.sequencing import split_columns
@@ -69,7 +70,8 @@ def beside_pydosert(python):
     layout = ArcLayout(arcs_of("vmat", 1))
     fields = [Field.aimed((0, 0, 0), angle) for angle in layout.gantry_deg]
     beamlets, usable = open_beamlets(fields, points[np.linalg.norm(points, axis=1) < 50], MACHINE)
-    arc = ArcApertures.sweeping(layout, beamlets, usable, MACHINE, 40)
+    sectors = Sectors(layout, beamlets, usable)
+    arc = sectors.sequenced(30.0 * sectors.usable, MACHINE, 1, 2)
     arc = replace(arc, grid=split_columns(beamlets, COLUMNS_PER_BEAMLET))
 
     start = time.process_time()

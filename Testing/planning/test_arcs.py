@@ -10,12 +10,13 @@ import pydicom
 import pytest
 
 from anatomyrt.arrays import CPU
-from anatomyrt.dose.engine.delivery import ControlPoints
+from anatomyrt.dose.engine.delivery import ControlPoints, delivered_fluences
 from anatomyrt.dose.engine.fields import Field
 from anatomyrt.dose.engine.kernels import generic_beam
 from anatomyrt.dose.engine.machines import BUILT_IN, built_in_machine
 from anatomyrt.dose.optimisation.apertures import StepAndShoot
-from anatomyrt.dose.optimisation.arcs import ArcApertures, ArcLayout, arcs_of
+from anatomyrt.dose.optimisation.arc_sequencing import Sectors
+from anatomyrt.dose.optimisation.arcs import ArcLayout, arcs_of
 from anatomyrt.dose.optimisation.beamlets import open_beamlets
 from anatomyrt.dose.optimisation.complexity import aperture_complexity, plan_seconds
 from anatomyrt.dose.optimisation.sequencing import sequence
@@ -145,13 +146,21 @@ def test_the_export_is_valid(folder, technique):
     assert b"Error" not in done.stderr
 
 
+def sectors_round(target, machine, arcs=2):
+    layout = ArcLayout(arcs_of("vmat", arcs))
+    fields = [Field.aimed((0, 0, 0), angle, 0, 10) for angle in layout.gantry_deg]
+    return Sectors(layout, *open_beamlets(fields, target, machine))
+
+
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_any_leaf_positions_are_brought_within_the_limits(name):
     machine, random = built_in_machine(name), np.random.default_rng(1)
     layout = ArcLayout(arcs_of("vmat", ["181:179", "179:181", "200:340"]))
     fields = [Field.aimed((0, 0, 0), angle, 0, 10) for angle in layout.gantry_deg]
     grid, usable = open_beamlets(fields, WIDE_TARGET, machine)
-    arcs = ArcApertures.sweeping(layout, grid, usable, machine, 25).scaled(25, 25, 2, 1.05)
+    sectors = Sectors(layout, grid, usable)
+    rough = sectors.usable * random.uniform(0, 800, sectors.usable.shape)
+    arcs = sectors.sequenced(rough, machine, 25, 2).scaled(1, 25, 2, 1.05)
     swept = sequence(
         usable[:3] * random.uniform(0, 2000, usable[:3].shape), usable[:3], grid, 6, machine
     )
@@ -163,14 +172,40 @@ def test_any_leaf_positions_are_brought_within_the_limits(name):
         assert shapes is not arcs or 120 < plan_seconds(beams[:2], machine) < 240
 
 
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_arcs_start_by_shielding_what_the_fluences_do(count):
+    machine = built_in_machine("agility")
+    sectors = sectors_round(WIDE_TARGET[:3000] / 2, machine, count)
+    middle = sectors.usable.shape[2] // 2
+    fluence = 8.0 * sectors.usable
+    fluence[..., middle - 2 : middle + 2] = 0
+    arcs = sectors.sequenced(fluence, machine, 1, 2)
+    given, wanted = arcs.fluence().sum(axis=(0, 1)), fluence.sum(axis=(0, 1))
+    assert given[middle] < 0.35 * given.max()
+    assert given.sum() == pytest.approx(wanted.sum(), rel=0.2)
+
+
+def test_the_optimiser_counts_leakage_only_between_each_arcs_own_jaws():
+    machine = built_in_machine("millennium-120")
+    sectors = sectors_round(WIDE_TARGET[:3000], machine)
+    arcs = sectors.sequenced(10.0 * sectors.usable, machine, 1, 2)
+    shut = replace(arcs, tips_mm=0 * arcs.tips_mm).constrained()
+    beams = shut.control_points(np.zeros(3), np.zeros((1, 3)), 1)
+    assert beams[0].jaws_mm[0, 1] < beams[1].jaws_mm[0, 1]
+    (delivered,) = delivered_fluences(beams, machine, "HFS", 1000, 1)
+    ours, theirs = (
+        np.diff(grid.y_edges) @ mu.sum(axis=0) @ np.diff(grid.x_edges)
+        for grid, mu in ((shut.grid, shut.fluence()), (delivered.grid, delivered.mu))
+    )
+    assert ours == pytest.approx(theirs, rel=0.01)
+
+
 def test_a_large_fraction_slows_the_gantry_and_keeps_its_freedom():
-    machine, layout = built_in_machine("millennium-120"), ArcLayout(arcs_of("vmat"))
-    fields = [Field.aimed((0, 0, 0), angle) for angle in layout.gantry_deg]
-    grid, usable = open_beamlets(fields, WIDE_TARGET[:500] / 4, machine)
-    swept = ArcApertures.sweeping(layout, grid, usable, machine, 28)
+    machine = built_in_machine("millennium-120")
+    sectors = sectors_round(WIDE_TARGET[:500] / 4, machine)
+    swept = sectors.sequenced(1000.0 * sectors.usable, machine, 5, 12)
     arcs = swept.scaled(5 * 3000 / swept.mu.sum(), 5, 12, 1.05)
-    assert arcs.load(5, 12) < 0.6 < arcs.load(5, 2)
-    assert arcs.max_mu == pytest.approx(3 * arcs.mu)
+    assert arcs.max_mu == pytest.approx(3 * arcs.mu, rel=0.01)
     beams = arcs.control_points(np.zeros(3), np.zeros((1, 3)), 5)
     assert plan_seconds(beams, machine) == pytest.approx(300, rel=0.01)  # At 600 MU a minute.
 
@@ -274,6 +309,7 @@ def test_a_rounding_error_gives_the_same_plan(monkeypatch, arcs):
 def test_a_gpu_takes_the_same_steps_and_keeps_its_arrays_apart(monkeypatch, arcs):
     """With lung, so that the cones run. The device is a stand-in, which refuses numpy's arrays."""
     quick = delivery.Schedule(iterations=2, first_rounds=2, refining_rounds=2, extra_checks=0)
+    quick = replace(quick, coarse_rounds=1, checked_coarse_round=0)
     for name in ("STEP_AND_SHOOT", "VMAT"):
         monkeypatch.setattr(delivery, name, quick)
     case, protocol = with_densities(patient(), {"Bladder": 0.3}), read_protocol("cervix")

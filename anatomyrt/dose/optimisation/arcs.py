@@ -16,9 +16,7 @@ from scipy import sparse
 from anatomyrt.arrays import Array
 from anatomyrt.dose.engine.delivery import ControlPoints
 from anatomyrt.dose.engine.machines import Machine
-from anatomyrt.dose.engine.operator import FluenceGrid
-from anatomyrt.dose.optimisation.apertures import CLEARANCE_MM, Apertures, Reach, edge_gap_mm
-from anatomyrt.dose.optimisation.beamlets import jaws_round
+from anatomyrt.dose.optimisation.apertures import CLEARANCE_MM, Apertures, edge_gap_mm
 from anatomyrt.dose.optimisation.sequencing import Segments
 from anatomyrt.dose.optimisation.settings import ARCS, SOLVER
 from anatomyrt.errors import Hint, InputError
@@ -138,62 +136,17 @@ class ArcApertures(Apertures):
     max_mu: Array
     unit_mm = ARCS.leaf_unit_mm
 
-    @classmethod
-    def sweeping(
-        cls, layout: ArcLayout, grid: FluenceGrid, usable: Array, machine: Machine, window_mm: float
-    ) -> Self:
-        """A window that slides across the targets and back, so that the leaves pass every beamlet.
-
-        From a conformal arc, an organ in the middle of a row would give its tips no gradient.
-        """
-        jaws, count = jaws_round(usable.max(axis=0), grid, machine), layout.points[-1].stop
-        low, high = np.full((count, 1), jaws[0]), np.full((count, 1), jaws[1])
-        fields = layout.fields[np.searchsorted(layout.starts, np.arange(count), "right") - 1]
-        # Two arcs over the same angles share out a field that is wider than the leaves' span.
-        width = max(machine.leaf_span_mm, ARCS.shared_width * (jaws[1] - jaws[0]))
-        for one, other in zip(layout.points[::2], layout.points[1::2], strict=False):
-            if np.array_equal(fields[one], fields[other]):
-                high[one] = min(jaws[1], max(jaws[0] + width, -machine.x_overtravel_mm))
-                low[other] = max(jaws[0], min(jaws[1] - width, machine.x_overtravel_mm))
-        seen = usable[fields] & ((low < grid.x) & (grid.x < high))[:, None]
-        first = grid.x_edges[seen.argmax(axis=2)]
-        last = grid.x_edges[::-1][seen[..., ::-1].argmax(axis=2)]
-        first, last = (np.where(seen.any(axis=2), end, (low + high) / 2) for end in (first, last))
-
-        travel = ARCS.sweep_speed_share * _max_travel_mm(machine, layout.steps_deg.mean())
-        intervals = max(float(np.percentile(last - first, 90)) / travel, ARCS.min_sweep_intervals)
-        turns = np.concatenate(
-            [
-                np.arange(own.stop - own.start) / intervals + 2 * number / len(layout.points)
-                for number, own in enumerate(layout.points)
-            ]
-        )
-        widths = last - first
-        windows = widths.clip(max=window_mm)
-        overshoot = np.minimum(windows, widths - windows) / 2  # Or the ends would get little.
-        left = first - overshoot + abs(turns % 2 - 1)[:, None] * (widths - windows + 2 * overshoot)
-        tips, mu = np.stack([left, left + windows]).clip(first, last), layout.steps_deg
-        return cls(tips, mu, 1, grid, Reach(low, high, machine), layout, jaws, mu, mu).constrained()
-
     def scaled(self, factor: float, fractions: int, fraction_gy: float, headroom: float) -> Self:
-        """With the MU of a course, and the range in which they may then vary."""
-        mu, per_deg = self.mu * factor, self.reach.machine.min_mu_per_deg * fractions * headroom
-        least = np.maximum(ARCS.mu_range[0] * mu, per_deg * self.layout.steps_deg)
-        in_time = np.maximum(self._timely_mu(fraction_gy) * fractions, mu / ARCS.max_initial_load)
-        most = np.maximum(np.minimum(ARCS.mu_range[1] * mu, in_time), least)
+        """With the MU times a factor, and the range in which they may then vary."""
+        machine, steps_deg, mu = self.reach.machine, self.layout.steps_deg, self.mu * factor
+        even = mu.sum() * steps_deg / steps_deg.sum()
+        slowest = machine.min_mu_per_deg * fractions * headroom * steps_deg
+        least = np.maximum(ARCS.mu_range[0] * even, slowest)
+        timely = fractions * timely_mu(machine, steps_deg, fraction_gy)
+        in_time = np.maximum(timely, mu / ARCS.max_load)  # A short arc needs longer for its dose.
+        most = np.maximum(np.minimum(ARCS.mu_range[1] * np.maximum(even, mu), in_time), least)
         unit = SOLVER.mu_unit * float(mu.mean())
         return replace(self, mu=mu, unit_mu=unit, min_mu=least, max_mu=most).constrained()
-
-    def load(self, fractions: int, fraction_gy: float) -> float:
-        """The share that the MU take of what can be given before the gantry is too slow."""
-        return float(self.mu.sum() / fractions / self._timely_mu(fraction_gy).sum())
-
-    def _timely_mu(self, fraction_gy: float) -> Array:
-        """In each interval. The gantry slows further for a large fraction, as a linac's does."""
-        machine, steps_deg = self.reach.machine, self.layout.steps_deg
-        seconds = _max_seconds(machine, steps_deg) * max(fraction_gy / ARCS.conventional_gy, 1)
-        seconds = np.minimum(seconds, steps_deg / ARCS.slowest_gantry_deg_s)
-        return np.asarray(machine.dose_rate_mu_min / 60 * seconds)
 
     def control_points(
         self, isocentre: Array, angles: Array, fractions: int
@@ -220,7 +173,8 @@ class ArcApertures(Apertures):
         shape = len(layout.gantry_deg), layout.segments, len(self.grid.y)
         left, right = ((layout.to_tips @ bank).reshape(shape) for bank in self.tips_mm)
         mu, jaws = (layout.to_mu @ self.mu).reshape(shape[:2]), np.tile(self.jaws_mm, (shape[0], 1))
-        return Segments(self.grid, left, right, mu, jaws, self.reach.machine.transmission)
+        own = (layout.to_tips @ np.c_[self.reach.low_mm, self.reach.high_mm]).reshape(*mu.shape, 2)
+        return Segments(self.grid, left, right, mu, jaws, self.reach.machine.transmission, own)
 
     def gradient(self, by_beamlet: Array) -> Array:
         *banks, mu = self.segments.gradients(by_beamlet)
@@ -236,6 +190,13 @@ class ArcApertures(Apertures):
             travel = _max_travel_mm(machine, layout.steps_deg[intervals])
             tips[:, own] = _slowed(tips[:, own], travel)
         return replace(self, tips_mm=tips, mu=self.mu.clip(self.min_mu, self.max_mu))
+
+
+def timely_mu(machine: Machine, step_deg: Array, fraction_gy: float) -> Array:
+    """The most in a step of one fraction. The gantry slows further for a large one."""
+    seconds = _max_seconds(machine, step_deg) * max(fraction_gy / ARCS.conventional_gy, 1)
+    seconds = np.minimum(seconds, step_deg / ARCS.slowest_gantry_deg_s)
+    return np.asarray(machine.dose_rate_mu_min / 60 * seconds)
 
 
 def _max_seconds(machine: Machine, step_deg: Array) -> Array:

@@ -28,6 +28,8 @@ class Segments:
     jaws_mm: Array
     """For each field: x1, x2, y1, y2. They lie on the grid's edges."""
     transmission: float
+    own_x_jaws_mm: Array | None = None
+    """As (field, segment, 2), where they lie inside the field's. They stop only leakage."""
 
     @property
     def rows(self) -> Array:
@@ -53,7 +55,7 @@ class Segments:
             steps += np.bincount(places.ravel(), (mu * (1 - into)).ravel(), size)
             steps += np.bincount(places.ravel() + 1, (mu * into).ravel(), size)
         direct = steps.reshape(fields, rows, -1).cumsum(axis=2)[..., :-1].clip(0)
-        leak = self.transmission * self.mu.sum(axis=1)[:, None, None]
+        leak = self.transmission * (self.mu[:, None] @ self._leaking)
         return np.asarray(((1 - self.transmission) * direct + leak) * self._unblocked, np.float32)
 
     def gradients(self, by_beamlet: Array) -> tuple[Array, Array, Array]:
@@ -64,7 +66,8 @@ class Segments:
         (left, left_into), (right, right_into) = self._tips
         at_left, at_right = slopes.take(left), slopes.take(right)
         between = before[right] + right_into * at_right - before[left] - left_into * at_left
-        by_mu = between.sum(axis=2) + self.transmission * by_beamlet.sum(axis=(1, 2))[:, None]
+        leaked = (self._leaking @ by_beamlet.sum(axis=1)[..., None])[..., 0]
+        by_mu = between.sum(axis=2) + self.transmission * leaked
         # Interpolated, so that it does not jump as a tip passes from one beamlet to the next.
         per_mm = self.mu[..., None] / np.diff(self.grid.x_edges[:2])
         by_left, by_right = (
@@ -78,6 +81,13 @@ class Segments:
         x1, x2 = self.jaws_mm.T[:2, :, None]
         columns = (x1 < self.grid.x) & (x2 > self.grid.x)
         return np.asarray(self.rows[:, :, None] & columns[:, None])
+
+    @cached_property
+    def _leaking(self) -> Array:
+        """Which columns lie between each segment's own jaws."""
+        if (jaws := self.own_x_jaws_mm) is None:
+            return np.ones((*self.mu.shape, len(self.grid.x)))
+        return np.asarray((jaws[..., :1] < self.grid.x) & (jaws[..., 1:] > self.grid.x), float)
 
     @cached_property
     def _tips(self) -> list[tuple[Array, Array]]:
@@ -108,12 +118,17 @@ def sequence(
     for field in range(fields):
         used_rows = np.flatnonzero(usable[field].any(axis=1))
         jaws[field] = jaws_round(usable[field], grid, machine)
-        total = np.percentile(_closing_mu(fluence[field, used_rows])[:, -1], SOLVER.swept_percent)
+        total = sweep_mu(fluence[field, used_rows])
         mu[field] = total / count
-        tips = _sweep(fluence[field, used_rows], grid.x_edges, total, count)
+        tips = swept_tips(fluence[field, used_rows], grid.x_edges, total, count)
         left[field][:, used_rows], right[field][:, used_rows] = tips
     x1, x2 = jaws.T[:2, :, None, None]
     return Segments(grid, left.clip(x1, x2), right.clip(x1, x2), mu, jaws, machine.transmission)
+
+
+def sweep_mu(profiles: Array) -> float:
+    """The monitor units in which the leaves can give most of these rows' fluences."""
+    return float(np.percentile(_closing_mu(profiles)[:, -1], SOLVER.swept_percent))
 
 
 def _closing_mu(profiles: Array) -> Array:
@@ -121,7 +136,7 @@ def _closing_mu(profiles: Array) -> Array:
     return np.asarray(np.diff(profiles, prepend=0).clip(0).cumsum(axis=-1))
 
 
-def _sweep(profiles: Array, edges: Array, total_mu: float, count: int) -> tuple[Array, Array]:
+def swept_tips(profiles: Array, edges: Array, total_mu: float, count: int) -> tuple[Array, Array]:
     """Each bank's tips as (segment, row), from the rows' fluences."""
     for _ in range(SOLVER.max_smoothing_passes):
         smoothed = ndimage.convolve1d(profiles, [0.25, 0.5, 0.25]) * (profiles > 0)

@@ -38,6 +38,9 @@ class Steps:
 
     stiffness: float = 0.1  # Per Gy². More makes shorter steps that overshoot less.
     momentum: float = 0.0  # The share of each step that is taken again. Above 0.7, arcs diverge.
+    reselection: float = 1.0
+    """How far a DVH term follows a change in which of its points may miss. Such a point gets worse
+    still, so over an arc's many rounds a prompt choice grows a rounding error into another plan."""
 
 
 @dataclass(frozen=True)
@@ -52,9 +55,8 @@ class Patience:
 class ArcSettings:
     """Leaves must travel to change a fluence, so arcs take longer to show what can be reached."""
 
-    steps: Steps = Steps(
-        stiffness=0.02, momentum=0.5
-    )  # In the first rounds; later they are unstable.
+    coarse_steps: Steps = Steps(0.02, 0.5, 0.15)  # With few fields; later they are unstable.
+    steps: Steps = Steps(reselection=0.15)
     patience: Patience = Patience(conflict_weight=16_000, unreachable_share=0.5)
     leaf_unit_mm: float = 1.5  # A leaf's longest step.
 
@@ -63,14 +65,13 @@ class ArcSettings:
     conventional_gy: float = 2.5  # A larger fraction gets more time for its MU, in proportion,
     slowest_gantry_deg_s: float = 0.5  # down to this speed: 20 MU a degree at 600 MU a minute.
     collimators_deg: tuple[float, ...] = (10, 3, 87)  # The first that fits. 0 would stack leakage.
-    coarse_intervals: int = 3  # That share one field in the first rounds.
+    coarse_intervals: int = 3  # That share one field until the last rounds.
     leaf_samples: int = 4  # The positions that stand for a leaf's travel in an interval.
     shared_width: float = 0.65  # Of a field wider than the leaves' span, for each of two arcs.
-    window_mm: float = 28.0  # The first apertures' width.
-    sweep_speed_share: float = 0.4  # Their speed, as a fraction of the leaves' highest.
-    min_sweep_intervals: float = 6
-    max_initial_load: float = 0.6  # Of the MU that the slowest gantry leaves time for.
-    mu_range: tuple[float, float] = (0.3, 3.0)  # In an interval, as fractions of its first.
+    sector_intervals: tuple[int, int] = (10, 6)  # For a lone arc's sweep, and for a pair's.
+    max_swept_load: float = 0.65  # Of the MU that the slowest gantry leaves time for, at the start.
+    max_load: float = 0.8  # Where the dose itself needs more of them, the gantry slows further.
+    mu_range: tuple[float, float] = (0.3, 3.0)  # In an interval, as fractions of the first mean.
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ class Solver:
         self, operator: DoseOperator, variables: V, iterations: int, pace: Steps = CAUTIOUS
     ) -> V:
         for multiplier in self._multipliers:
-            multiplier.start(pace.stiffness)
+            multiplier.start(pace)
         dose = previous = operator.forward(variables.fluence())
         before = variables.values
         for number in range(iterations):
@@ -107,10 +107,11 @@ class _Multipliers:
     def __init__(self, term: Term, count: int) -> None:
         self.term, self._weight, self._values = term, term.weight, np.zeros(count, np.float32)
 
-    def start(self, stiffness: float) -> None:
+    def start(self, pace: Steps) -> None:
         """Before a round. A lowered weight lowers the force at once, not over many rounds."""
         # How fast it follows a miss. A heavier term takes longer to build up its force.
-        self._rate = 2 * float(np.sqrt(self.term.weight * stiffness))
+        self._rate = 2 * float(np.sqrt(self.term.weight * pace.stiffness))
+        self._reselection = pace.reselection
         if self.term.weight < self._weight:
             self._values *= self.term.weight / self._weight
         self._weight = self.term.weight
@@ -122,6 +123,7 @@ class _PointMultipliers(_Multipliers):
     def __init__(self, term: Term) -> None:
         super().__init__(term, len(term.region.places))
         self._is_uniform = term.objective.kind == "uniform"
+        self._counted: Array | None = None
 
     def prepare(self, dose: Array) -> Array:
         """Fix which points count until the next call. Returns each one's stiffness."""
@@ -134,6 +136,9 @@ class _PointMultipliers(_Multipliers):
             blend = SOLVER.blended_share * min(allowed, 1 - allowed) + 1e-9
             beyond = np.cumsum(shares[order], dtype=float) - shares[order] / 2 - allowed
             counted[order] = (beyond / blend + 0.5).clip(0, 1)
+            if self._counted is not None:
+                counted += (1 - self._reselection) * (self._counted - counted)
+            self._counted = counted
         nearness = 1 + misses / (SOLVER.near_share * np.maximum(np.float32(term.level_gy), 1))
         nearness = 1 if self._is_uniform else nearness.clip(SOLVER.far_stiffness, 1)
         self._rates = self._rate * shares * nearness * np.sqrt(counted)

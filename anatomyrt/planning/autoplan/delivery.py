@@ -12,6 +12,7 @@ from anatomyrt.dose.engine.delivery import ControlPoints
 from anatomyrt.dose.engine.fields import Field
 from anatomyrt.dose.engine.operator import DoseOperator, FluenceGrid
 from anatomyrt.dose.optimisation.apertures import StepAndShoot
+from anatomyrt.dose.optimisation.arc_sequencing import Sectors
 from anatomyrt.dose.optimisation.arcs import ArcApertures, ArcLayout
 from anatomyrt.dose.optimisation.beamlets import Beamlets, FieldTooSmall, open_beamlets
 from anatomyrt.dose.optimisation.sequencing import Segments, sequence, split_columns
@@ -36,22 +37,24 @@ class Schedule:
     """The rounds of optimisation. Weights are adapted after each."""
 
     iterations: int = 20  # In each round.
-    first_rounds: int = 8  # On fluences, or on arcs with few fields.
+    first_rounds: int = 8  # On fluences.
     rounds_before_sparing: int = 3
     corrected_rounds: tuple[int, ...] = (1,)  # After these, the final dose corrects the operator.
+    coarse_rounds: int = 0  # Then on arcs with few fields,
+    checked_coarse_round: int = 3  # with a correction and a check after this one.
     shaping_rounds: int = 2  # Then on the deliverable beams, before the first check,
     refining_rounds: int = 5  # and before the second.
     extra_checks: int = 2  # At most, while a goal is within reach; twice as many for a hard one,
     extra_rounds: int = 2  # each after this many more.
-    steps: Steps = CAUTIOUS  # In the first rounds.
+    steps: Steps = CAUTIOUS  # On the deliverable beams.
     patience: Patience = PROMPT  # Until the second check. After it, hard goals come first.
 
 
 STEP_AND_SHOOT = Schedule()
 VMAT = Schedule(
-    first_rounds=12,
-    rounds_before_sparing=6,
-    refining_rounds=4,
+    corrected_rounds=(),
+    coarse_rounds=14,
+    shaping_rounds=1,
     steps=ARCS.steps,
     patience=ARCS.patience,
 )
@@ -119,9 +122,7 @@ def _step_and_shoot(
     setup, machine = BeamSetup(problem.patient, beams, settings), settings.linac
     rounds = _Rounds(problem, STEP_AND_SHOOT, setup, span(progress, 0.1, 0.95))
     rounds.use(setup.engine, setup.beamlets)
-    mu = problem.initial_scale(rounds.operator, setup.usable)
-    beamlets = Beamlets.uniform(setup.usable, mu, SMOOTHING_WEIGHT)
-    fluence = rounds.explore(beamlets, "Optimising the fluences").fluence()
+    fluence = rounds.fluences(setup.usable)
 
     swept = sequence(fluence, setup.usable, setup.beamlets, settings.segments, machine)
     min_mu = MU_HEADROOM * MIN_SEGMENT_MU * problem.fractions
@@ -133,27 +134,27 @@ def _step_and_shoot(
 
 
 def _arcs(problem: PlanningProblem, settings: PlannerSettings, progress: Progress) -> Delivery:
-    """Optimise the leaves with a field for every few control points, then with one for each."""
+    """Optimise the sectors' fluences, sequence them, and refine the leaves' paths."""
     patient, machine = problem.patient, settings.linac
     layout, coarse = ArcLayout(settings.arcs), ArcLayout(settings.arcs, ARCS.coarse_intervals)
     setup = _arc_setup(patient, layout, settings)
     grid = split_columns(setup.beamlets, COLUMNS_PER_BEAMLET)
     rounds = _Rounds(problem, VMAT, setup, span(progress, 0.05, 0.95))
-    few = [replace(setup.beams[0], gantry_deg=angle) for angle in coarse.gantry_deg]
-    rounds.use(PatientDose(patient, _fields(patient, few, settings), settings, is_arc=True), grid)
 
-    def sweeping(window_mm: float) -> ArcApertures:
-        swept = ArcApertures.sweeping(layout, setup.beamlets, setup.usable, machine, window_mm)
-        swept = replace(swept, layout=coarse, grid=grid)
-        factor = problem.initial_scale(rounds.operator, swept.fluence())
-        return swept.scaled(factor, problem.fractions, problem.fraction_gy, MU_HEADROOM)
+    def engine(gantry_deg: Array) -> PatientDose:
+        beams = [replace(setup.beams[0], gantry_deg=angle) for angle in gantry_deg]
+        return PatientDose(patient, _fields(patient, beams, settings), settings, is_arc=True)
 
-    # A narrow window modulates best, but its MU must fit in the time, also for a large fraction.
-    load = sweeping(ARCS.window_mm).load(problem.fractions, problem.fraction_gy)
-    shapes = sweeping(ARCS.window_mm * max(load / ARCS.max_initial_load, 1))
-    shapes = replace(rounds.explore(shapes, "Shaping the arcs"), layout=layout)
+    sectors = Sectors(layout, setup.beamlets, setup.usable)
+    rounds.use(engine(sectors.gantry_deg), setup.beamlets)
+    course = problem.fractions, problem.fraction_gy
+    shapes = sectors.sequenced(rounds.fluences(sectors.usable), machine, *course)
+
+    shapes = replace(shapes, layout=coarse, grid=grid)
+    rounds.use(engine(coarse.gantry_deg), grid)
+    factor = problem.initial_scale(rounds.operator, shapes.fluence())
+    shapes = replace(rounds.shape(shapes.scaled(factor, *course, MU_HEADROOM)), layout=layout)
     rounds.use(setup.engine, grid)
-    rounds.correct(shapes.fluence())
     shapes, dose = rounds.refine(shapes, "Refining the arcs")
     beams = tuple(replace(setup.beams[0], gantry_deg=arc.start_deg) for arc in settings.arcs)
     return Delivery(beams, rounds.control_points(shapes), None, dose)
@@ -187,31 +188,43 @@ class _Rounds:
         self, problem: PlanningProblem, schedule: Schedule, setup: BeamSetup, progress: Progress
     ) -> None:
         self._problem, self._schedule, self._setup = problem, schedule, setup
-        self._solver, self._progress, self._done = (
-            Solver(problem.terms),
-            progress,
-            0,
-        )
+        self._solver, self._progress, self._done = Solver(problem.terms), progress, 0
 
     def use(self, engine: PatientDose, grid: FluenceGrid) -> None:
         self._engine, self._grid = engine, grid
         fresh = engine.operator(grid, self._problem.points)
         self.operator: DoseOperator = fresh.scaled_like(self.operator) if self._done else fresh
 
-    def correct(self, fluence: Array, dose: Volume | None = None) -> None:
-        dose = dose or self._engine.final(self._grid, fluence)
+    def correct(self, fluence: Array, dose: Volume) -> None:
         self.operator = self._engine.corrected(self.operator, self._problem.points, fluence, dose)
 
-    def explore(self, variables: V, message: str) -> V:
+    def fluences(self, usable: Array) -> Array:
         """The first rounds, which also find how far the organs can be spared."""
-        for number in range(self._schedule.first_rounds):
-            variables = self._minimise(variables, message, self._schedule.steps)
-            if number in self._schedule.corrected_rounds:
-                self.correct(variables.fluence())
-            self._problem.evaluate(self.operator, variables.fluence())
-            is_sparing = number + 1 >= self._schedule.rounds_before_sparing
-            self._problem.adapt(self._schedule.patience, is_sparing)
-        return variables
+        problem, schedule = self._problem, self._schedule
+        mu = problem.initial_scale(self.operator, usable)
+        beamlets = Beamlets.uniform(usable, mu, SMOOTHING_WEIGHT)
+        for number in range(schedule.first_rounds):
+            beamlets = self._minimise(beamlets, "Optimising the fluences", CAUTIOUS)
+            fluence = beamlets.fluence()
+            if number in schedule.corrected_rounds:
+                self.correct(fluence, self._engine.final(self._grid, fluence))
+            problem.evaluate(self.operator, fluence)
+            problem.adapt(schedule.patience, number + 1 >= schedule.rounds_before_sparing)
+        return beamlets.fluence()
+
+    def shape(self, arcs: ArcApertures) -> ArcApertures:
+        """The cheap rounds of arcs with few fields, in which the leaves do most of their moving."""
+        problem, schedule = self._problem, self._schedule
+        for number in range(schedule.coarse_rounds):
+            arcs = self._minimise(arcs, "Shaping the arcs", ARCS.coarse_steps)
+            fluence, dose = arcs.fluence(), None
+            if number == schedule.checked_coarse_round:
+                self.correct(fluence, dose := self._engine.final(self._grid, fluence))
+            problem.evaluate(self.operator, fluence)
+            if dose:
+                problem.check(dose)
+            problem.adapt(schedule.patience)
+        return arcs
 
     def refine(self, shapes: A, message: str) -> tuple[A, Volume]:
         """The last rounds, checked against the dose of the control points. Returns that too."""
@@ -221,7 +234,7 @@ class _Rounds:
         for number in range(1, checks[-1] + 1):
             if number == checks[0]:
                 shapes = shapes.settled()
-            shapes = self._minimise(shapes, message, CAUTIOUS)
+            shapes = self._minimise(shapes, message, schedule.steps)
             if number in checks:
                 beams = self.control_points(shapes)
                 dose = self._engine.delivered(beams, shapes.reach.machine, problem.fractions)
@@ -243,7 +256,8 @@ class _Rounds:
 
     def _minimise(self, variables: V, message: str, steps: Steps) -> V:
         schedule = self._schedule
-        rounds = schedule.first_rounds + schedule.shaping_rounds + schedule.refining_rounds
+        rounds = schedule.first_rounds + schedule.coarse_rounds
+        rounds += schedule.shaping_rounds + schedule.refining_rounds
         self._progress(min(self._done / rounds, 1), message)
         self._done += 1
         return self._solver.minimise(self.operator, variables, schedule.iterations, steps)
