@@ -32,14 +32,16 @@ from anatomyrt.progress import Progress, silent
 if TYPE_CHECKING:
     from anatomyrt.planning.prediction.point_features import AnatomyImages
 
-MODEL_VERSION = 9
+MODEL_VERSION = 10
 """Raise it whenever fitting changes, so that cached models are fitted again."""
 MIN_CASES, MAX_CASES = 20, 400
 """Fewer leave too few errors to set a band. A larger library is sampled, to bound the time."""
 LARGE_LIBRARY = 40
 """From this many plans, the networks are larger and take too long to fit again for one patient."""
 QUICK = Effort(networks=8, steps=300, beam_widths=(12, 8), widths=(48, 32), batch_tissue=192)
-FULL = Effort(networks=6, steps=3500, beam_widths=(32, 24), widths=(96, 64, 64), batch_tissue=1024)
+FULL = Effort(
+    networks=6, steps=5000, beam_widths=(40, 40), widths=(64, 48), batch_tissue=1024, noise=0.5
+)
 FULL_EFFORT_CASES = 200
 """A smaller library's networks take fewer steps, since more would only fit its plans' quirks."""
 MIN_FOLDS = 5

@@ -46,6 +46,9 @@ class Effort(NamedTuple):
     beam_widths: tuple[int, int]
     widths: tuple[int, ...]
     batch_tissue: int
+    noise: float = 0.0
+    """Added to the points' inputs in training, as a standard deviation. Without it a large
+    network recognises each library patient by them, and learns her plan's quirks."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,6 +130,10 @@ def train(examples: Examples, seen: Array, effort: Effort, seed: int) -> Layers:
     tissue_counts = examples.starts[1:] - examples.tissue_starts
     plans = np.flatnonzero(seen & (tissue_counts > 0))
     stride, in_structures = POINTS // BATCH_POINTS, BATCH_STRUCTURES * BATCH_POINTS
+    # Drawn once, since drawing it for each step would take a tenth of the time.
+    shape = 4 * (in_structures + effort.batch_tissue), examples.inputs.points.shape[1]
+    (noise_random,) = random.spawn(1)
+    noise = effort.noise * noise_random.standard_normal(shape, np.float32)
     for step in range(effort.steps):
         # A few structures, each by a few points spread from its coldest part to its hottest.
         batch = random.choice(rows, BATCH_STRUCTURES)
@@ -137,6 +144,7 @@ def train(examples: Examples, seen: Array, effort: Effort, seed: int) -> Layers:
         within = (random.random(len(whose)) * tissue_counts[whose]).astype(int)
         index = np.r_[index, examples.tissue_starts[whose] + within]
         inputs = examples.at(index)
+        inputs.points[:] += noise[noise_random.integers(len(noise) - len(index)) :][: len(index)]
         chances = np.r_[random.random(len(batch)).repeat(BATCH_POINTS), random.random(len(whose))]
         inputs.hide_body(chances < HIDDEN_BODY_SHARE)
 
