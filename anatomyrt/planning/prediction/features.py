@@ -22,7 +22,7 @@ from anatomyrt.planning.prediction.points import (
 if TYPE_CHECKING:
     from anatomyrt.planning.prediction.point_features import AnatomyImages
 
-FEATURES_VERSION = 3
+FEATURES_VERSION = 4
 """Raise it whenever `describe` changes, so that cached descriptions are made again."""
 PATIENT_DRAWS, LIBRARY_DRAWS = 16, 4
 """A DVH is the mean over this many draws of points, which averages out sampling noise."""

@@ -14,7 +14,7 @@ from anatomyrt.geometry.grid import Grid, Volume, box_corners
 from anatomyrt.geometry.structure import Structure, joint_bounds
 
 GRID_MM, FINE_GRID_MM, SMALL_TARGET_CC = 3.0, 2.0, 50
-"""As an automatic plan's dose grid."""
+"""Usual dose grids. The finer is for targets that are small in all."""
 MASK_VOXEL_MM = (1.9, 6.0)
 """Masks with voxels of such a size lend their lattice to the dose, so nothing is resampled."""
 DETAIL_MM, IN_FIELD_STEP_MM = 12.0, 6.0

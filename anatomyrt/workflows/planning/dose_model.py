@@ -8,6 +8,7 @@ from anatomyrt.io.library import Library
 from anatomyrt.planning.case import Case
 from anatomyrt.planning.entry import Entry
 from anatomyrt.planning.matching.eligibility import Pool
+from anatomyrt.planning.prediction.beam_angles import axial_angles_deg
 from anatomyrt.planning.prediction.features import (
     FEATURES_VERSION,
     Description,
@@ -31,12 +32,14 @@ if TYPE_CHECKING:
 
 
 def images_of(case: Case, roles: Roles, protocol: Protocol) -> "AnatomyImages":
+    targets = {role: case.structures[name] for role, name in roles.targets.items()}
+    body = case.structures.get(roles.body or "")
     return anatomy_images(
-        {role: case.structures[name] for role, name in roles.targets.items()},
+        targets,
         roles.levels_gy,
         {role: case.structures[name] for role, name in roles.organs.items()},
-        _gantry_deg(protocol),
-        case.structures.get(roles.body or ""),
+        axial_angles_deg(protocol, case.position, list(targets.values()), body),
+        body,
     )
 
 
@@ -46,7 +49,8 @@ def describe_case(case: Case, roles: Roles, protocol: Protocol) -> Description:
 
 def description_cache(protocol: Protocol) -> str:
     """The kind of cache that holds descriptions for this protocol's beams."""
-    return f"description-{FEATURES_VERSION}-{sha256(repr(_gantry_deg(protocol)))[:8]}"
+    beams = [(beam.gantry_deg, beam.couch_deg) for beam in protocol.beams]
+    return f"description-{FEATURES_VERSION}-{sha256(repr((beams, protocol.beams_side)))[:8]}"
 
 
 def descriptions(
@@ -111,7 +115,3 @@ def pool_model(library: Library, pool: Pool, progress: Progress = silent) -> Dos
     """The model for a patient who may be matched to this pool."""
     own_plans = pool.excluded.get("same patient", ())
     return dose_model(library, pool.entries, progress, own_plans) if pool.comparable else None
-
-
-def _gantry_deg(protocol: Protocol) -> list[float]:
-    return [beam.gantry_deg for beam in protocol.beams]
