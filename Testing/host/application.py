@@ -3,8 +3,10 @@
 import importlib.util
 import os
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
+from unittest.mock import patch
 
 import slicer
 import vtk
@@ -118,8 +120,11 @@ class Application:
         logic.GetModuleLogic("Colors").AddDefaultColorNodes()
         return logic
 
-    def load_module(self, name):
-        """Run a module's entry file as Slicer does at start-up, and return the Python module."""
+    def load_module(self, name, at_startup=True):
+        """Run a module's entry file as Slicer does, and return the Python module.
+
+        At start-up there is no window yet. Later, the start-up's signal has already been sent.
+        """
         path = REPOSITORY / name / f"{name}.py"
         if str(path.parent) not in sys.path:
             sys.path.insert(0, str(path.parent))
@@ -128,8 +133,9 @@ class Application:
         specification.loader.exec_module(module)
         module.description = SimpleNamespace(path=str(path))
         self.window.forget_layout(getattr(module, name).layout.id)
-        getattr(module, name)(module.description)
-        while self.startup_slots:
+        with patch.object(slicer.util, "mainWindow", lambda: None) if at_startup else nullcontext():
+            getattr(module, name)(module.description)
+        while at_startup and self.startup_slots:
             self.startup_slots.pop()()
         return module
 

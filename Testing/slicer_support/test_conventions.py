@@ -16,13 +16,15 @@ from Testing.host import i18n, sample_data
 from Testing.host.pythonqt import unwrap
 from Testing.slicer_support.test_desktop_rules import MODULES, ROOT, SOURCES, nodes
 
-SENTENCE = re.compile(r"(^|\s)[A-Z][a-z]+,? .*[a-z”)}][.:]\s*$", re.DOTALL)
+SENTENCE = re.compile(r"(^\{\} [a-z]+|(^|\s)[A-Z][a-z]+,?) .*[a-z”)}][.:]\s*$", re.DOTALL)
 SAME_IN_ANY_LANGUAGE = re.compile(r"</?qt>|\b(\d?[A-Z][A-Z\d]+|mm|ms|s|Gy|cc|Hz|fps)\b")
 
 
-@pytest.mark.parametrize("name", MODULES)
-def test_sample_data_and_the_layout_menu_and_the_help_lead_to_the_module(host, name):
-    entry = host.application.load_module(name)
+@pytest.mark.parametrize(
+    ("name", "at_startup"), [*zip(sorted(MODULES), (True, False), strict=True)]
+)
+def test_sample_data_and_the_layout_menu_and_the_help_lead_to_the_module(host, name, at_startup):
+    entry = host.application.load_module(name, at_startup)
     module, menu = getattr(entry, name), host.application.window.layout_menu
     (action,) = [action for action in menu.actions() if action.text() == module.title]
     layout = host.application.viewport.node

@@ -27,7 +27,11 @@ def scene() -> Any:
 
 
 def after_startup(action: Callable[[], None]) -> None:
-    slicer.app.connect("startupCompleted()", action)
+    """At once if Slicer is running already, as when a module's folder is dropped on it."""
+    if (window := slicer.util.mainWindow()) and window.visible:
+        action()
+    else:
+        slicer.app.connect("startupCompleted()", action)
 
 
 def process_events() -> None:

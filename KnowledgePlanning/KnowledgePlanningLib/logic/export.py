@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from slicer.i18n import tr as _
 
 from anatomyrt.results import from_json
-from anatomyrt.slicer_support import desktop
 from anatomyrt.slicer_support.logic import sources
 from anatomyrt.slicer_support.logic.export import Exported, ExportStage
 from anatomyrt.slicer_support.logic.jobs import Job
@@ -44,8 +43,6 @@ class ReviewExportStage(ExportStage[ExportedReview]):
     def write(self) -> Job[ExportedReview]:
         yield from self.begin()
         settings, patient, fingerprint = self.settings, self.plan.patient.current, self.digest()
-        if settings.export_report:
-            desktop.ensure_report_libraries()
         system = [] if settings.system == NO_SYSTEM else [settings.system.lower()]
         written = yield from self.call(
             export_review,

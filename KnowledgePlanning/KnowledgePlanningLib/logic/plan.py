@@ -115,8 +115,7 @@ class PlanStage(ShownStage[SavedPlan]):
                 self.progress_file = None
         self.finish(SavedPlan(**vars(result), folder=folder), fingerprint)
         self.results.clear()
-        top_gy = max(patient.top_gy, result.highest_gy / case_nodes.WASH_TOP)  # As in SBRT.
-        case_nodes.set_dose(self.results, DOSE, read_volume(folder / DOSE_FILE), top_gy)
+        case_nodes.set_dose(self.results, DOSE, read_volume(folder / DOSE_FILE), patient.top_gy)
         self.view.compare(AUTOMATIC)
         return self.current
 

@@ -205,7 +205,9 @@ class PlanningView(View):
         is_filled = not any(each and each.wash and own in each.contours for each in (left, right))
         if own:
             case_nodes.set_filled(own, is_filled)
-        if not all(doses):
+        if all(doses):
+            case_nodes.share_scale(*doses)
+        else:
             self.results.remove(DIFFERENCE)
         first = self.left, left.case or LABELS[self.left], left
         if not right:

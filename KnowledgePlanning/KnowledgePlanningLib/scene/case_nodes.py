@@ -38,6 +38,8 @@ MARKER: Colour = (1, 1, 1)
 MARKER_RADIUS_MM = 8
 # Chosen by eye: the top of the colour wash over the prescription, and the view round the targets.
 WASH_TOP, WASH_OPACITY, FILL, MARGIN_MM = 1.1, 0.45, 0.3, 50
+PEAKED = 1.2
+"""Of the prescription. A wash goes on to a highest dose beyond this, as that of SBRT is."""
 MAX_GAMMA, MAX_UNCERTAINTY = 2.0, 0.15  # Twice the pass mark; a share of the prescription.
 PREDICTED_DOSE, UNCERTAINTY = "Predicted dose", "Uncertainty of the prediction"
 AIR_HU = -1000
@@ -57,8 +59,17 @@ def set_ct(results: ResultNodes, name: str, ct: Volume | None, box: Sequence[Any
 
 def set_dose(results: ResultNodes, name: str, dose: Volume, prescription_gy: float) -> None:
     scale = _scale(results, "Dose colours", colours.COLD_TO_HOT)
-    top_gy = _whole_labels(WASH_TOP * prescription_gy, 4)
+    highest_gy = float(np.nanmax(dose.values))
+    is_peaked = highest_gy > PEAKED * prescription_gy
+    top_gy = _whole_labels(highest_gy if is_peaked else WASH_TOP * prescription_gy, 4)
     volumes.set_dose(results.node(name, volumes.VOLUME), dose, scale, top_gy)
+
+
+def share_scale(*doses: Node) -> None:
+    """Side by side, one colour must mean one dose."""
+    top_gy = max(dose.GetDisplayNode().GetWindowLevelMax() for dose in doses)
+    for dose in doses:
+        volumes.set_window(dose, 0, top_gy)
 
 
 def set_prediction(results: ResultNodes, predicted: PredictedDose | None, top_gy: float) -> None:

@@ -13,7 +13,7 @@ from KnowledgePlanningLib.logic import KnowledgePlanningLogic
 from KnowledgePlanningLib.logic.accepted import course_text
 from KnowledgePlanningLib.logic.check import CheckStage
 from KnowledgePlanningLib.logic.settings import PlanningSettings as S
-from KnowledgePlanningLib.steps.goal_table import TINTS, goal_cells, judgement
+from KnowledgePlanningLib.steps.goal_table import DONE_MARKS, TINTS, goal_cells, judgement
 from KnowledgePlanningLib.steps.patient import CONTROLS
 
 
@@ -34,8 +34,8 @@ class CheckStep(Step[KnowledgePlanningLogic, CheckStage]):
         self._sum = total = form.group("sum_rows")
         tip = _("The prescription of both together: a dose in Gy, or as PTV1=70; PTV2=50.")
         total.text(S.sum_gy, _("Total doses"), tip, _("from the plans"))
-        box = total.number(S.sum_fractions, _("Total fractions"), _("Of both together."), (0, 99))
-        box.specialValueText = _("from the plans")
+        tip, unset = _("Of both together."), _("from the plans")
+        total.number(S.sum_fractions, _("Total fractions"), tip, (0, 99), unset=unset)
         self._outcome = form.note("check_outcome")
         tip = _("Select a goal to plot it. A second value in a goal is its acceptable variation.")
         columns = [_("Structure"), _("Goal"), _("Plan"), _("Note")]
@@ -47,12 +47,13 @@ class CheckStep(Step[KnowledgePlanningLogic, CheckStage]):
         tip = _("Outlined in white. Click one to go to its hottest point. The doses are means.")
         columns = [_("Hotter than predicted in"), _("Size"), _("Plan"), _("Predicted")]
         self._hotter = form.table("hotter", columns, tip, max_rows=3)
-        self._hotter.widget.connect(  # Not the selection: a second click must go back there.
-            "cellClicked(int,int)", lambda row, column: self.attempt(lambda: stage.show_hotter(row))
-        )
+        self._hotter.on_visit(lambda row: self.attempt(lambda: stage.show_hotter(row)))
 
     def blocker(self, button: str) -> str:
         return self.stage.missing()
+
+    def done_mark(self) -> str:
+        return DONE_MARKS[_outcome(self.stage.current, self.logic.settings.sum_plans)[1]]
 
     def refresh(self) -> None:
         is_sum = self.logic.settings.sum_plans

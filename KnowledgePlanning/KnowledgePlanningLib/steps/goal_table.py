@@ -16,6 +16,8 @@ MARKS = {
     NOT_JUDGED: " " + _("not judged"),
     None: "",
 }
+DONE_MARKS = {"good": "✓", "warn": _("(see the notes)"), "bad": _("(fails a hard limit)")}
+"""By the tint of a `judgement`."""
 MAX_FINDINGS = 2  # The table below them has the rest.
 
 

@@ -30,8 +30,8 @@ class LibraryStep(Step[KnowledgePlanningLogic, LibraryStage]):
         self._spreadsheet = sheet = form.group("spreadsheet_rows")
         tip = _("The target's dose in Gy, or each target's, as PTV1=70; PTV2=56.")
         sheet.text(S.table_prescription, _("Prescription"), tip, _("Gy, unless the table has it"))
-        box = sheet.number(S.table_fractions, _("Fractions"), _("That the goals are for."), (0, 99))
-        box.specialValueText = _("not given")
+        tip, unset = _("That the goals are for."), _("not given")
+        sheet.number(S.table_fractions, _("Fractions"), tip, (0, 99), unset=unset)
         afresh = _("Read it afresh, without any edits.")
         sample = _("Make a library of synthetic cervix plans, and one more patient. Works offline.")
         form.row(

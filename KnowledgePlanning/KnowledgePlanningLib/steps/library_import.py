@@ -52,8 +52,7 @@ class ImportStep(Step[KnowledgePlanningLogic, ImportStage]):
         tip = _("Replaces every plan's own: a dose in Gy, or each target's, as PTV1=70; PTV2=56.")
         stated.text(S.plans_prescription, _("Prescription"), tip, _("from each plan"))
         tip = _("Replaces every plan's own.")
-        box = stated.number(S.plans_fractions, _("Fractions"), tip, (0, 99))
-        box.specialValueText = _("from each plan")
+        stated.number(S.plans_fractions, _("Fractions"), tip, (0, 99), unset=_("from each plan"))
         tip = _("Names, with semicolons between, that look like targets but have no prescription.")
         stated.text(S.not_targets, _("Not targets"), tip)
 

@@ -78,8 +78,8 @@ class MatchStep(Step[KnowledgePlanningLogic, MatchStage]):
         texts = {BY_ORGAN: _("By organ"), ALL_ORGANS: _("Over all organs")}
         form.choice(S.choose_matches, _("Choose"), tip, then=self.logic.view.show, texts=texts)
         tip, texts = _("Compare only with plans of this highest dose."), {ANY: _("Any")}
-        box = form.number(S.only_gy, _("Prescription"), tip, (0, 200), "Gy", 1)
-        box.specialValueText, tip = texts[ANY], _("Compare only with these.")
+        form.number(S.only_gy, _("Prescription"), tip, (0, 200), "Gy", 1, unset=texts[ANY])
+        tip = _("Compare only with these.")
         form.choice(S.only_position, _("Position"), tip, texts=texts)
         form.choice(S.only_technique, _("Technique"), tip, texts=texts)
         tip = _("Let plans that this software computed stand in for the library's originals.")

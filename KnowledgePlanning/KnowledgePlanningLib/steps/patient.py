@@ -65,8 +65,8 @@ class PatientStep(Step[KnowledgePlanningLogic, PatientStage]):
         )
         stated = form.folded(_("Plan and fractions"), "stated")
         stated.text(S.plan_label, _("Plan"), _("Which of several plans, by its label or id."))
-        box = stated.number(S.fractions, _("Fractions"), _("In place of the plan's."), (0, 99))
-        box.specialValueText = _("from the plan")
+        tip, unset = _("In place of the plan's."), _("from the plan")
+        stated.number(S.fractions, _("Fractions"), tip, (0, 99), unset=unset)
 
     def refresh(self) -> None:
         settings, tables = self.logic.settings, self.stage.tables

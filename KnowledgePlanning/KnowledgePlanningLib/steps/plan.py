@@ -14,7 +14,7 @@ from KnowledgePlanningLib.logic.plan import PlanStage, SavedPlan
 from KnowledgePlanningLib.logic.settings import IMRT, VMAT
 from KnowledgePlanningLib.logic.settings import PlanningSettings as S
 from KnowledgePlanningLib.scene.case_nodes import isodose_key
-from KnowledgePlanningLib.steps.goal_table import MARKS, TINTS, goal_cells, judgement
+from KnowledgePlanningLib.steps.goal_table import DONE_MARKS, MARKS, TINTS, goal_cells, judgement
 from KnowledgePlanningLib.steps.linac import add_machine_rows
 from KnowledgePlanningLib.steps.objective_table import amount
 from KnowledgePlanningLib.steps.patient import CONTROLS
@@ -65,10 +65,7 @@ class PlanStep(Step[KnowledgePlanningLogic, PlanStage]):
         self._hot_spots = hot.table(
             "hot_spots", [_("Hot spot in"), _("Highest"), _("Size")], tip, 3
         )
-        self._hot_spots.widget.connect(  # Not the selection: a second click must go back there.
-            "cellClicked(int,int)",
-            lambda row, column: self.attempt(lambda: stage.show_hot_spot(row)),
-        )
+        self._hot_spots.on_visit(lambda row: self.attempt(lambda: stage.show_hot_spot(row)))
         more = details.folded(_("Rings, beams and assumptions"), "details")
         tip = _("Select one to see it in white. All are in the exported structure set.")
         self._made = more.table("made_structures", [_("Structure"), _("Made as")], tip, max_rows=3)
@@ -88,6 +85,9 @@ class PlanStep(Step[KnowledgePlanningLogic, PlanStage]):
             "Once coverage and hard limits hold, lower the organs' doses beyond their objectives."
         )
         options.check(S.spare_organs, _("Spare the organs further"), tip)
+
+    def done_mark(self) -> str:
+        return DONE_MARKS[_plan_outcome(self.stage.current)[1]]
 
     def refresh(self) -> None:
         stage = self.stage

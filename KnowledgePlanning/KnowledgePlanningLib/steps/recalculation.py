@@ -62,9 +62,8 @@ class RecalculationStep(Step[KnowledgePlanningLogic, RecalculationStage]):
         options.text(
             S.recalculation_body, _("Body"), _("The body's contour."), _("by its name or type")
         )
-        tip = _("In place of the plan's.")
-        box = options.number(S.recalculation_fractions, _("Fractions"), tip, (0, 99))
-        box.specialValueText = _("from the plan")
+        tip, unset = _("In place of the plan's."), _("from the plan")
+        options.number(S.recalculation_fractions, _("Fractions"), tip, (0, 99), unset=unset)
         tip = _("Electron densities relative to water, for contours such as implants: Hip_L=3.7.")
         options.text(S.recalculation_densities, _("Densities"), tip, _("from the CT"))
         tip = _(
@@ -81,6 +80,9 @@ class RecalculationStep(Step[KnowledgePlanningLogic, RecalculationStage]):
         found = self.stage.result
         has_report = found and any(file.endswith(REPORT_FILE) for file in found.result.files)
         return "" if (has_report if button == "open_comparison" else found) else _("Run it first.")
+
+    def done_mark(self) -> str:
+        return ""
 
     def refresh(self) -> None:
         stage = self.stage

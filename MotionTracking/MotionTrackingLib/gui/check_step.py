@@ -35,8 +35,7 @@ class CheckStep(ContourStep[CheckStage]):
         self._verdict = form.note("verdict")
         tip = _("Each seam between two slices. Click a row to go to its phase and slice.")
         self._table = form.table("artefacts", COLUMNS, tip, max_rows=3)
-        self._table.on_select(self._go_to)
-        self._table.widget.connect("cellClicked(int,int)", lambda row, column: self._go_to(row))
+        self._table.on_visit(self._go_to)
         self._motion, self._notes = form.note("motion"), form.note("notes")
         self._add_advanced(form.folded(_("Advanced"), key="advanced"))
 
@@ -75,9 +74,9 @@ class CheckStep(ContourStep[CheckStage]):
         tint = VERDICT_TINTS[result.verdict] if self.stage.done else "muted"
         self._verdict.show("\n".join([*first, *_verdicts(result)]), tint)
         self._notes.show("\n".join(rest), "warn")
-        if self.stage.done and result.verdict != PASSED:  # A tick would read as a pass.
-            title = f"{self.stage.number}. {self.stage.title}"
-            self.section.text = f"{title}  ({VERDICTS[result.verdict]})"
+
+    def done_mark(self) -> str:
+        return self.mark_of(self.stage.current.verdict)
 
     def _go_to(self, row: int) -> None:
         self.attempt(lambda: self.logic.view.show_artefact(self.stage.current.artefacts[row]))

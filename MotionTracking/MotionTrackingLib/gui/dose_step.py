@@ -63,10 +63,11 @@ class DoseStep(ExportStep[DoseStage]):
         options = self.stage.reference_options
         form.choice(MotionSettings.static_on, _("Static on"), tip, options, texts=TEXTS)
         form.text(MotionSettings.metrics, _("Metrics"), _("TG-263 names, with semicolons between."))
-        tip = _("What 100% is, for a metric such as V95%[%]. At 0, the files must say.")
-        form.number(MotionSettings.prescription_gy, _("Prescription"), tip, (0, 200), "Gy", 2)
+        tip, doses = _("What 100% is, for a metric such as V95%[%]."), ((0, 200), "Gy", 2)
+        unset = _("from the files")
+        form.number(MotionSettings.prescription_gy, _("Prescription"), tip, *doses, unset)
         tip = _("Only for an RT Dose in relative units: the dose that a value of 1 stands for.")
-        form.number(MotionSettings.relative_gy, _("Relative dose"), tip, (0, 200), "Gy", 2)
+        form.number(MotionSettings.relative_gy, _("Relative dose"), tip, *doses, _("not relative"))
 
     def refresh(self) -> None:
         self._session.widget.visible = self.stage.of_session

@@ -33,11 +33,6 @@ DEFORMATION_COLUMNS = (
 class ExportStep(MotionStep[S], BaseExportStep[MotionTrackingLogic, S]):
     shares_settings = True
 
-    def add_folder(self, form: Form) -> None:
-        """For an export that has no reviewer."""
-        tip = _("Each export makes a new folder here, named by its time.")
-        form.path(MotionSettings.export_folder, _("Into"), tip)
-
 
 class ModelExportStep(ExportStep[MotionExportStage]):
     shares_settings = False

@@ -22,6 +22,10 @@ class MotionStep(Step[MotionTrackingLogic, S]):
         "phase_table": _("in the Phase column of “Load the 4DCT”"),
     }
 
+    def mark_of(self, verdict: str) -> str:
+        """For `done_mark`."""
+        return super().done_mark() if verdict == PASSED else f"({VERDICTS[verdict]})"
+
     def locate(self, hint: Hint) -> str:
         """What follows "PATH@" in a hint's example has controls of its own here."""
         answer = hint.example.partition("PATH@")[2].split(",")[0]

@@ -36,8 +36,7 @@ class ReviewStep(MotionStep[ReviewStage]):
         self._review = review = form.group("review_controls")
         tip = _("Tumour first, worst first. Click a row for its worst spot. A accepts, R rejects.")
         self._table = review.table("scores", COLUMNS, tip, max_rows=5)
-        self._table.on_select(self._go_to)
-        self._table.widget.connect("cellClicked(int,int)", lambda row, column: self._go_to(row))
+        self._table.on_visit(self._go_to)
         self._table.on_key("A", lambda: self.buttons["accept"].click())
         self._table.on_key("R", lambda: self.buttons["reject"].click())
         tip = _("Kept with your next decision.")
@@ -57,15 +56,22 @@ class ReviewStep(MotionStep[ReviewStage]):
         settings, centre = MotionSettings, (_("Passes up to this distance."), (0, 50), "mm", 1)
         dice = _("Passes from this overlap up."), (0, 1), "", 2
         surface = _("Passes up to this greatest surface distance."), (0, 99), "mm", 1
-        form.number(settings.centre_mm, _("Structure centre error"), *centre)
-        form.number(settings.dice, _("Structure Dice"), *dice)
-        form.number(settings.hausdorff_mm, _("Structure Hausdorff"), *surface)
-        form.number(settings.lung_centre_mm, _("Lung centre error"), *centre)
-        form.number(settings.lung_dice, _("Lung Dice"), *dice)
-        form.number(settings.lung_hausdorff_mm, _("Lung Hausdorff"), *surface)
+        for label, others, lungs, options in (
+            (_("Centre error"), settings.centre_mm, settings.lung_centre_mm, centre),
+            (_("Dice"), settings.dice, settings.lung_dice, dice),
+            (_("Hausdorff"), settings.hausdorff_mm, settings.lung_hausdorff_mm, surface),
+        ):
+            boxes = [form.number(each, "", *options) for each in (others, lungs)]
+            boxes[1].prefix = _("Lungs") + ": "
+            form.row(*boxes, label=label)
         tip = _("For research: the paper's three ways to read the skin. Tracking uses the first.")
         box = form.check(settings.show_variants, _("Plot the three model variants"), tip)
         box.connect("clicked()", lambda: self.attempt(lambda: self.logic.view.show(TRACKING)))
+
+    def done_mark(self) -> str:
+        if self.stage.rejected():
+            return _("(some rejected)")
+        return self.mark_of(self.stage.verdicts.verdict)
 
     def next_button(self) -> str:
         return "accept" if self.stage.done else self.main_button

@@ -46,10 +46,7 @@ class StrategyStep(MotionStep[StrategyStage]):
             "The physician's IGTV (green) against our ITV. Click to see what it misses (magenta)."
         )
         self._drawn = form.table("drawn", DRAWN_COLUMNS, tip, max_rows=2)
-        self._drawn.on_select(self._go_to_missed)
-        self._drawn.widget.connect(
-            "cellClicked(int,int)", lambda row, column: self._go_to_missed(row)
-        )
+        self._drawn.on_visit(self._go_to_missed)
         self._add_settings(form)
         self._notes = form.note("notes")
         self._add_advanced(form.folded(_("Advanced"), key="advanced"))

@@ -147,26 +147,27 @@ class MotionTrackingLogic(ModuleLogic):
     @action
     def load_sample(self) -> Job[ValidationResult]:
         """Make a synthetic thorax with a camera recording; load it, build and validate."""
-        yield from self._open_sample()
+        yield from self._open_sample(BUILD)
         yield from self.build.job()
         return (yield from self.validate.job())
 
     @action
     def compare_sample(self) -> Job[list[Strategy]]:
         """Make the same thorax; load it, check it and compare the strategies."""
-        folder = yield from self._open_sample()
+        folder = yield from self._open_sample(MANAGE)
         self.settings.trace = folder / SAMPLE_TRACE
         return (yield from self.compare.job())
 
     @action
     def track_sample(self) -> Job[None]:
         """Make the same thorax; build and validate its model, ready to replay its recording."""
-        yield from self._open_sample()
+        yield from self._open_sample(TREAT)
         yield from self.modelling.build()
         yield from self.review.validate()
         self._show(TREAT, CONTOURS, self.modelling.target)
 
-    def _open_sample(self) -> Job[Path]:
+    def _open_sample(self, task: str) -> Job[Path]:
+        self.settings.task = task  # Now, or the job's progress could be in a hidden step.
         yield from self.scan.begin(check=False)
         folder, settings = desktop.sample_folder("Synthetic thorax"), self.settings
         if not (folder / LAST_SAMPLE_FILE).exists():

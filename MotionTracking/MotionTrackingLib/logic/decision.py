@@ -5,7 +5,6 @@ from typing import Any
 
 from slicer.i18n import tr as _
 
-from anatomyrt.slicer_support import desktop
 from anatomyrt.slicer_support.logic.export import ExportStage
 from anatomyrt.slicer_support.logic.jobs import Job
 from anatomyrt.workflows.motion.strategies import strategies
@@ -39,8 +38,6 @@ class DecisionStage(ExportStage[MotionExport]):
         compared, settings, fingerprint = self._compared.current, self._settings, self.digest()
         folder = self.new_folder("Motion decision", compared.findings.case_id)
         plan_on = IMAGE_KINDS.get(settings.plan_on, settings.plan_on)
-        if settings.export_report:
-            desktop.ensure_report_libraries()
         made = yield from self.call(
             strategies,
             compared.fourdct,

@@ -14,7 +14,7 @@ from anatomyrt.io.images import write_volume
 from anatomyrt.io.storage.raw import read_raw, write_raw
 from anatomyrt.motion.cycle import is_window
 from anatomyrt.motion.management.accumulation import DoseResult
-from anatomyrt.slicer_support import desktop, fingerprints
+from anatomyrt.slicer_support import fingerprints
 from anatomyrt.slicer_support.desktop import Node
 from anatomyrt.slicer_support.logic import sources
 from anatomyrt.slicer_support.logic.export import Exported, ExportStage
@@ -104,11 +104,9 @@ class DoseStage(ExportStage[MovingDose]):
 
     def accumulate(self) -> Job[DoseResult]:
         yield from self.begin()
-        settings, fingerprint = self._settings, self.digest()
+        fingerprint = self.digest()
         folder = self.new_folder("Dose with motion", self._model.scan.current.case_id)
         asked = self._arguments()
-        if settings.export_report:
-            desktop.ensure_report_libraries()
         with scratch_folder() as raw:
             source = yield from self._dose_path(raw)
             yield from self.call(open_dose, source, asked["relative_gy"], raw / "dose.npz")

@@ -9,7 +9,6 @@ from slicer.i18n import tr as _
 
 from anatomyrt.io.cases import read_case
 from anatomyrt.io.storage.outputs import RECEIPTS, claim_folder
-from anatomyrt.slicer_support import desktop
 from anatomyrt.slicer_support.logic.export import Exported, ExportStage
 from anatomyrt.slicer_support.logic.jobs import Job, scratch_folder
 from anatomyrt.slicer_support.logic.settings import Stored
@@ -65,8 +64,6 @@ class MotionExportStage(ExportStage[MotionExport]):
         reviewed = settings.reviewer, review.standing(), review.tolerances
         case_id, lines, contours = built.summary.case_id or "", [], {}
         claim = claim_folder(self.new_folder("Motion model", case_id), "motion model export", ())
-        if with_report:
-            desktop.ensure_report_libraries()
         with scratch_folder() as staged:
             if settings.export_itv:
                 made = yield from self.call(

@@ -8,7 +8,6 @@ from slicer.i18n import tr as _
 
 from anatomyrt.io.storage.raw import read_raw
 from anatomyrt.motion.management.images import PhaseDeformation
-from anatomyrt.slicer_support import desktop
 from anatomyrt.slicer_support.logic.export import Exported, ExportStage
 from anatomyrt.slicer_support.logic.jobs import Job, scratch_folder
 from anatomyrt.slicer_support.scene import transforms, volumes
@@ -43,8 +42,6 @@ class ImagesStage(ExportStage[PlanningImages]):
         settings, fingerprint = self._settings, self.digest()
         folder = self.new_folder("Planning images", self._model.scan.current.case_id)
         fourdct, structures, options = yield from self._model.arguments(self.output_folder)
-        if settings.export_report:
-            desktop.ensure_report_libraries()
         made = yield from self.call(
             planning_images,
             fourdct,

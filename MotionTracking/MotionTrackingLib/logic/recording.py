@@ -10,7 +10,7 @@ from anatomyrt.io.recordings.camera import write_camera_transform
 from anatomyrt.io.recordings.frames import AXES
 from anatomyrt.io.tables import write_table
 from anatomyrt.motion.results import TrackResult
-from anatomyrt.slicer_support import desktop, fingerprints
+from anatomyrt.slicer_support import fingerprints
 from anatomyrt.slicer_support.logic.export import ExportStage
 from anatomyrt.slicer_support.logic.jobs import Job, scratch_folder
 from anatomyrt.slicer_support.logic.settings import required
@@ -42,8 +42,6 @@ class RecordingStage(ExportStage[MotionExport]):
         """By default, with the reference and X-rays entered when this recording was last played."""
         yield from self.begin()
         settings, fingerprint, played = self._settings, self.digest(), self._live.last_session
-        if settings.export_report:
-            desktop.ensure_report_libraries()
         folder = self.new_folder("Tracked recording", self._day.read_model().case_id)
         frames, notes = required(settings.frames, _("The folder of frames")), []
         if played.frames != fingerprints.of_path(frames):

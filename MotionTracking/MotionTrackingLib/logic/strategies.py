@@ -24,6 +24,7 @@ from anatomyrt.slicer_support.scene import models, segmentations, sequences
 from anatomyrt.workflows.motion.check import TraceOptions
 from anatomyrt.workflows.motion.options import FourDCTOptions
 from anatomyrt.workflows.motion.strategies import MISSED_BY, store_basis
+from MotionTrackingLib.logic.anatomy_nodes import TRACKED_COLOUR
 from MotionTrackingLib.logic.check import CheckStage
 from MotionTrackingLib.logic.model import ModelStage
 from MotionTrackingLib.logic.scan import PhasedStage
@@ -32,7 +33,6 @@ from MotionTrackingLib.logic.settings import MotionSettings
 CHOSEN, DRAWN = "Chosen strategy", "Drawn IGTV"
 FIELDS = tuple(field.name for field in fields(StrategySettings))
 ERRORS = MotionSettings.systematic_mm, MotionSettings.random_mm, MotionSettings.delineation_mm
-TARGET_COLOUR = 1.0, 0.92, 0.1
 INNER_COLOUR, DRAWN_COLOUR, MISSED_COLOUR = (86, 180, 233), (60, 220, 90), (255, 50, 255)
 PTV_OPACITY = 0.25
 
@@ -212,7 +212,7 @@ class StrategyStage(PhasedStage[Followed]):
             phases = enumerate(basis.percents)
             meshes = ((p, models.polydata_of(target.track.on_phase(j))) for j, p in phases)
             node = sequences.add_models(self.results, self.scan.browser, _on_phase(name), meshes)
-            models.set_look(node, TARGET_COLOUR, outline=1)
+            models.set_look(node, TRACKED_COLOUR, outline=1)
         if drawn:
             missed = [name for name in drawn if name.startswith(MISSED_BY)]
             coloured = (

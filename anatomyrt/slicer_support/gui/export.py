@@ -19,9 +19,13 @@ S = TypeVar("S", bound=ExportStage[Any])
 class BaseExportStep(Step[L, S]):
     main_button, free_buttons = "export", ("open_report", "open_export")
 
-    def add_destination(self, form: Form) -> None:
+    def add_folder(self, form: Form) -> None:
         tip = _("Each export makes a new folder here, named by its time.")
         form.path(Settings.export_folder, _("Into"), tip)
+
+    def add_destination(self, form: Form) -> None:
+        """The folder, and what a report that is signed needs."""
+        self.add_folder(form)
         form.text(Settings.reviewer, _("Reviewer"), _("Your name, for the report."))
         tip = _("Exports always carry the case id. This adds the name and Patient ID, from DICOM.")
         form.check(Settings.show_name, _("Show the patient's name"), tip)

@@ -110,13 +110,13 @@ class Form:
             self._rows = qt.QFormLayout()
             self._rows.setFieldGrowthPolicy(qt.QFormLayout.AllNonFixedFieldsGrow)
             self._layout.addLayout(self._rows)
-        caption = qt.QLabel(f"{label}:")
-        caption.setMinimumWidth(LABEL_WIDTH)
-        self._rows.addRow(caption, widget)
+        self._rows.addRow(_caption(label), widget)
         return widget
 
-    def row(self, *widgets: Widget) -> None:
+    def row(self, *widgets: Widget, label: str = "") -> None:
         line = qt.QHBoxLayout()
+        if label:
+            line.addWidget(_caption(label))
         for widget in widgets:
             line.addWidget(widget)
         self._rows = None
@@ -174,8 +174,11 @@ class Form:
         limits: tuple[float, float],
         unit: str = "",
         decimals: int = 0,
+        unset: str = "",
     ) -> Widget:
+        """`unset` is shown in place of the lowest value, where that stands for none."""
         box = qt.QDoubleSpinBox()
+        box.specialValueText = unset
         box.decimals = decimals
         box.setRange(*limits)
         box.singleStep = 10.0**-decimals
@@ -304,3 +307,9 @@ class Form:
     def _store(self, key: str, value: Any) -> None:
         if self._controls.takes_input:
             self._state[key] = value
+
+
+def _caption(label: str) -> Widget:
+    caption = qt.QLabel(f"{label}:")
+    caption.setMinimumWidth(LABEL_WIDTH)
+    return caption

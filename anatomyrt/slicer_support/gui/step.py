@@ -101,6 +101,10 @@ class Step(Generic[L, S]):
     def next_button(self) -> str:
         return self.main_button
 
+    def done_mark(self) -> str:
+        """After the title of a complete step. Give any bad verdict, as a tick reads as a pass."""
+        return "✓"
+
     def refresh(self) -> None:
         """Make the widgets show the state. Runs often: keep it quick and free of side effects."""
 
@@ -177,7 +181,7 @@ class Step(Generic[L, S]):
 
     def _show_title(self, stale: bool, is_next: bool) -> None:
         stage = self.stage
-        mark = _("(out of date)") if stale else "✓" if stage.complete else ""
+        mark = _("(out of date)") if stale else self.done_mark() if stage.complete else ""
         if is_next and self.section.collapsed and not mark:
             mark = _("← next")
         title = f"{self.number}. {stage.title}" if self.number else stage.title

@@ -60,6 +60,11 @@ class TableWidget:
 
         self.widget.connect("itemSelectionChanged()", selected)
 
+    def on_visit(self, action: Callable[[int], None]) -> None:
+        """For rows that are places in the views: a click on the selected one goes back there."""
+        self.on_select(action)
+        self.widget.connect("cellClicked(int,int)", lambda row, column: action(row))
+
     def on_edit(self, columns: Sequence[int], action: Callable[[int, int, str], None]) -> None:
         """`action` gets the row, column and new text. The next `show` overwrites the cell."""
 

@@ -1,5 +1,7 @@
 """Nodes of the scene as a case, to hand to a workflow."""
 
+from slicer.i18n import tr as _
+
 from anatomyrt.errors import InputError
 from anatomyrt.planning.case import Case
 from anatomyrt.slicer_support import fingerprints
@@ -14,7 +16,7 @@ def case_id(*nodes: Node | None) -> str:
 
 def case_of(segmentation: Node, ct: Node | None = None, dose: Node | None = None) -> Case:
     if ct and volumes.is_dose(ct):
-        raise InputError(f"{ct.GetName()} is a dose: choose a CT.")
+        raise InputError(_("{name} is a dose: choose a CT.").format(name=ct.GetName()))
     return Case(
         case_id(segmentation, ct, dose),
         segmentations.structures_of(segmentation),

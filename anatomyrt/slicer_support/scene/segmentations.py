@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import slicer
+from slicer.i18n import tr as _
 from vtkmodules.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 from vtkmodules.vtkCommonMath import vtkMatrix4x4
 
@@ -72,7 +73,8 @@ def structures_of(node: Node) -> dict[str, Structure]:
         segmentation = slicer.vtkSegmentation()  # Convert a copy: the user's node stays as it is.
         segmentation.DeepCopy(node.GetSegmentation())
         if segmentation.GetNumberOfSegments() and not segmentation.CreateRepresentation(LABELMAP):
-            raise InputError(f"{node.GetName()} has no labelmap: make one in Segmentations.")
+            text = _("{name} has no labelmap: make one in Segmentations.")
+            raise InputError(text.format(name=node.GetName()))
     found = {}
     for number, segment in enumerate(map(segmentation.GetSegment, segmentation.GetSegmentIDs()), 1):
         shape = _contours(segment, to_world) if is_planar else segment_mask(segment, to_world)

@@ -3,6 +3,7 @@
 import numpy as np
 import slicer
 from numpy.typing import ArrayLike
+from slicer.i18n import tr as _
 
 from anatomyrt.arrays import Array
 from anatomyrt.errors import InputError
@@ -29,9 +30,8 @@ def node_to_world(node: Node) -> Array:
     if transform is None:
         return np.eye(4)
     if not transform.IsTransformToWorldLinear():
-        raise InputError(
-            f"{node.GetName()} lies under a warping transform: harden it in the Data module."
-        )
+        text = _("{name} lies under a warping transform: harden it in the Data module.")
+        raise InputError(text.format(name=node.GetName()))
     return np.asarray(slicer.util.arrayFromTransformMatrix(transform, toWorld=True))
 
 

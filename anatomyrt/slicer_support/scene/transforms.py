@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import slicer
+from slicer.i18n import tr as _
 
 from anatomyrt.errors import InputError
 from anatomyrt.slicer_support.desktop import Node
@@ -15,4 +16,4 @@ def read_into(node: Node, path: Path) -> None:
     reader = slicer.vtkMRMLTransformStorageNode()
     reader.SetFileName(str(path))
     if not reader.ReadData(node):
-        raise InputError(f"Slicer could not read {path}: export it again.")
+        raise InputError(_("Slicer could not read {path}: export it again.").format(path=path))

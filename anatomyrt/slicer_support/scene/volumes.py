@@ -2,6 +2,7 @@
 
 import numpy as np
 import slicer
+from slicer.i18n import tr as _
 from vtkmodules.util.numpy_support import vtk_to_numpy
 from vtkmodules.vtkCommonMath import vtkMatrix4x4
 
@@ -59,7 +60,8 @@ def volume_of(node: Node, to_world: Array | None = None) -> Volume:
     """A node's image where it is shown, in LPS. The values are the node's own, not a copy."""
     image = node.GetImageData() if node.IsA(VOLUME) else None
     if not image or not image.GetNumberOfPoints() or image.GetNumberOfScalarComponents() != 1:
-        raise InputError(f"{node.GetName()} is not a scalar volume with voxels: choose another.")
+        text = _("{name} is not a scalar volume with voxels: choose another.")
+        raise InputError(text.format(name=node.GetName()))
     to_world = space.node_to_world(node) if to_world is None else to_world
     return image_volume(image, to_world @ ijk_to_ras(node))
 
