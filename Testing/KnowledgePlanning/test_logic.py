@@ -98,7 +98,7 @@ def test_an_open_panel_follows_the_console(host, logic, tmp_path):
     best = logic.match_patient().ranking[0].case
     logic.reject(best)
     host.settle()
-    assert host.widget("patient_case").text == "Synthetic phantom p0"
+    assert host.widget("patient_case").text == "Patient p0: 25 fractions. A synthetic phantom."
     assert host.rows("matches")[0]["Status"] == "rejected"
     assert len(pixels_of(host.view("ComparedAxial"), RED)) > 50
     logic.undo(best)

@@ -238,8 +238,11 @@ def test_what_failed_or_was_not_judged_comes_first_and_is_never_green(host, pane
     rows, tints = host.rows("goals"), host.tints("goals")
     assert tints == sorted(tints, key=["bad", "warn", "good"].index)
     assert any(row["Automatic"].endswith("✓") and row["Clinical"].endswith("✗") for row in rows)
-    for row, tint in zip(rows, tints, strict=True):
-        assert (tint == "bad") == ("✗" in row["Automatic"] + row["Clinical"])
+    for row, tint, clinical in zip(rows, tints, host.tints("goals", 3), strict=True):
+        assert (tint == "bad", clinical == "bad") == (
+            "✗" in row["Automatic"],
+            "✗" in row["Clinical"],
+        )
         assert (tint == "warn") == (row["Structure"] == "SpinalCord")
     assert "Not judged: hard limit SpinalCord" in host.widget("plan_outcome").text
 
@@ -248,6 +251,7 @@ def test_what_failed_or_was_not_judged_comes_first_and_is_never_green(host, pane
     host.enter("task", CHECKING)
     host.run("check")
     checked = host.widget("check_outcome").text
+    assert host.widget("check_section").text.endswith("(fails a hard limit)")
     assert "A hard limit failed" in checked and "Not judged: hard" not in checked
     assert "Not applicable, as the user states: SpinalCord" in checked
     load(host, patient(5), tmp_path / "8")

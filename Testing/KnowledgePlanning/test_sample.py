@@ -134,6 +134,20 @@ def test_a_check_finds_where_a_plan_is_too_hot_and_goes_there(host, panel, tmp_p
     host.assert_fits()
 
 
+def test_doses_side_by_side_share_a_scale_that_reaches_a_peak(host, panel):
+    from KnowledgePlanningLib.scene.case_nodes import set_dose
+
+    plan = panel.logic.plan
+    dose = volumes.volume_of(plan.results.find("Automatic dose"))
+    set_dose(plan.results, "Automatic dose", Volume(dose.grid, 1.5 * dose.values), 50)
+    plan.show()
+    tops = {
+        wash(host, v).GetDisplayNode().GetWindowLevelMax()
+        for v in ("PatientAxial", "ComparedAxial")
+    }
+    assert len(tops) == 1 and tops.pop() >= 1.5 * plan.current.highest_gy
+
+
 def test_decisions_move_the_objectives_lapse_the_plan_and_survive_saving(host, panel, tmp_path):
     before = rectum(panel)
     source = before["cases"][0]
@@ -212,6 +226,9 @@ def test_export_holds_the_objectives_the_plan_and_the_report(host, panel, tmp_pa
     np.testing.assert_allclose(exported.values, predicted.values, atol=0.01)
     host.click("open_report")
     assert "&lt;Physicist&gt;" in Path(host.browser.opened[0]).read_text(encoding="utf-8")
+    assert panel.logic.exported.done
+    host.enter("technique", "VMAT")
+    assert panel.logic.exported.stale
 
 
 def test_a_new_prescription_lapses_the_match_and_its_decisions(host, panel):

@@ -35,6 +35,8 @@ def take(host, folder):
 
     host.enter("task", MANAGE)
     host.enter("check_trace", panel.logic.settings.frames.parent / "truth/trajectory.csv")
+    host.enter("check_inhale", "Down")
+    host.widget("check_check: advanced").collapsed = True
     host.run("check_run")
     save("-check")
     host.run("strategies_run")

@@ -17,8 +17,9 @@ from anatomyrt.slicer_support import fingerprints, view_guard
 from anatomyrt.slicer_support.scene import sequences, space, volumes
 from anatomyrt.workflows.motion.phantom import thorax_phantom
 from Testing.host.checks import errors, pixels_of
-from Testing.MotionTracking.actions import PHANTOM, YELLOW, centre_lps
+from Testing.MotionTracking.actions import PHANTOM, TREAT, YELLOW, centre_lps, shown_chart
 
+TINY = {"voxel_mm": (7, 7, 7), "phases": 5, "seconds": 3, "rate_hz": 4, "frame_points": 2000}
 OLD_SCENE = Path(__file__).with_name("scene-0.1.0.json")
 """The parameter node of a scene that release 0.1.0 made from a phantom, and the tables it showed.
 
@@ -32,8 +33,7 @@ def logic(host):
 
 
 def test_the_whole_job_runs_with_no_widget_and_a_panel_then_shows_it(host, logic, tmp_path):
-    sizes = {"voxel_mm": (7, 7, 7), "phases": 5, "seconds": 3, "rate_hz": 4, "frame_points": 2000}
-    thorax_phantom(tmp_path / "in", **sizes)
+    thorax_phantom(tmp_path / "in", **TINY)
     logic.settings.vertices, logic.settings.interior = 300, False
 
     assert logic.load(str(tmp_path / "in/4dct")).percents == [0, 20, 40, 60, 80]
@@ -71,6 +71,25 @@ def test_the_whole_job_runs_with_no_widget_and_a_panel_then_shows_it(host, logic
     assert len(pixels_of(host.view("Green"), YELLOW)) > 100
     logic.view.show("CT only")  # The open panel follows any Logic object.
     assert not len(pixels_of(host.view("Green"), YELLOW))
+
+
+def test_the_other_tasks_load_their_own_sample(host, monkeypatch, tmp_path):
+    logic = host.open("MotionTracking").logic
+    monkeypatch.setattr("MotionTrackingLib.logic.SAMPLE", TINY | {"seconds": 24, "frame_points": 100})
+    monkeypatch.setattr(slicer.app, "cachePath", str(tmp_path))
+    logic.settings.vertices, logic.settings.interior = 300, False
+    host.enter("task", TREAT)
+    host.run("track_sample")
+    assert "Validation of this scene's model" in host.widget("day_model").text
+    assert host.widget("start").visible and host.widget("start").enabled
+    assert not host.widget("track_sample").visible
+
+    assert len(logic.compare_sample()) == 4
+    logic.view.show("Scan check")
+    trace = shown_chart(host).GetNthPlotSeriesNode(0).GetTableNode()
+    times, heights = (slicer.util.arrayFromTableColumn(trace, name) for name in "xy")
+    deepest, shallowest = times[heights.argmax()], times[heights.argmin()]
+    assert PHANTOM.tumour_centre(deepest)[2] < PHANTOM.tumour_centre(shallowest)[2] - 10
 
 
 def test_motion_is_managed_with_no_model_and_an_artefact_is_a_click_away(host, logic, tmp_path):

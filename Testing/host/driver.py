@@ -173,12 +173,12 @@ class Host:
             for row in range(table.rowCount())
         ]
 
-    def tints(self, name):
+    def tints(self, name, column=0):
         """Each row's colour, as a key of `TINTS` or ""."""
         from anatomyrt.slicer_support.gui.table import TINTS
 
         table, names = unwrap(self.widget(name)), {rgb: key for key, rgb in TINTS.items()}
-        brushes = [table.item(row, 0).background() for row in range(table.rowCount())]
+        brushes = [table.item(row, column).background() for row in range(table.rowCount())]
         return [names.get(brush.color().getRgb()[:3], "") for brush in brushes]
 
     def click_row(self, name, row):

@@ -64,6 +64,9 @@ class DeskStep(Step):
         form.path(Settings.export_folder, "Into", "Where")
         form.choice(DeskSettings.size, "Size", "Which", texts={"large": "Groß"})
         form.add("filler", qt.QWidget())
+        if self.key == "extra":
+            for name in ("One", "Two"):
+                form.folded(name).add(name, qt.QWidget()).setFixedHeight(300)
 
 
 class DeskWidget(PanelWidget):
@@ -113,6 +116,17 @@ def test_the_next_step_unfolds_only_if_it_fits_beside_the_last(host, panel):
     assert shown(host, panel) == ["1. Load  ✓", "+2. Plan  ✓", "3. Check  ← next", "Extra"]
     host.reveal("extra_size")
     assert shown(host, panel) == ["1. Load  ✓", "2. Plan  ✓", "3. Check  ← next", "+Extra"]
+
+
+def test_a_section_inside_a_step_opens_alone_and_in_view(host, panel):
+    one, two = (unwrap(host.widget(f"extra_extra: {name}")) for name in ("One", "Two"))
+    host.reveal("extra_One")
+    two.setProperty("collapsed", False)
+    host.lay_out()
+    assert one.property("collapsed") and host.scrolls
+    assert two.visibleRegion().boundingRect().height() == two.height() > 300
+    host.reveal("load_size")
+    assert two.property("collapsed")
 
 
 def test_a_hint_names_the_control_of_the_step_that_asks(panel):

@@ -25,6 +25,12 @@ class ReviewExportStage(ExportStage[ExportedReview]):
         super().__init__(plan.state, plan.matches)
         self.settings, self.matches, self.plan = plan.settings, plan.matches, plan
 
+    @property
+    def stale(self) -> bool:
+        """The plan is not among its `needs`, as the objectives can go without one."""
+        has_old_plan = self.settings.export_plan and self.plan.stale
+        return super().stale or bool(self.fingerprint and has_old_plan)
+
     def inputs(self) -> object:
         matches = self.matches
         return [matches.decisions, self.plan.fingerprint, self.settings.reviewer, *matches.basis]

@@ -246,6 +246,10 @@ class LibraryStage(Stage[OpenedLibrary]):
             self.discard()
 
 
+def flag_texts(flags: Sequence[str]) -> list[str]:
+    return [_("Flagged: {why}.").format(why=flag.rstrip(".")) for flag in flags]
+
+
 def growth_text(library: Path | None) -> str:
     coming = library_growth(library).next
     return "\n".join([_("What more accepted plans would bring:"), *coming]) if coming else ""

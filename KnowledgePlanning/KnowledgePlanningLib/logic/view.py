@@ -204,7 +204,7 @@ class PlanningView(View):
         own = left.contours[0]
         is_filled = not any(each and each.wash and own in each.contours for each in (left, right))
         if own:
-            case_nodes.set_filled(own, is_filled)
+            case_nodes.set_filled(own, is_filled, left.ct)
         if all(doses):
             case_nodes.share_scale(*doses)
         else:

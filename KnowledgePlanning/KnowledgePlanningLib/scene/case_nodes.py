@@ -43,6 +43,8 @@ PEAKED = 1.2
 MAX_GAMMA, MAX_UNCERTAINTY = 2.0, 0.15  # Twice the pass mark; a share of the prescription.
 PREDICTED_DOSE, UNCERTAINTY = "Predicted dose", "Uncertainty of the prediction"
 AIR_HU = -1000
+NO_CT, OVER_BLACK = "AnatomyRT.NoCT", 1.8
+"""The attribute of a black image in place of a CT, and how much stronger colours are on it."""
 
 
 def palette(names: Sequence[str]) -> dict[str, Colour]:
@@ -51,17 +53,23 @@ def palette(names: Sequence[str]) -> dict[str, Colour]:
 
 def set_ct(results: ResultNodes, name: str, ct: Volume | None, box: Sequence[Any]) -> None:
     """Without a CT, a black image over the box, which gives the views something to scroll."""
+    node = results.node(name, volumes.VOLUME)
+    node.SetAttribute(NO_CT, "" if ct else "1")
     if ct is None:
         grid = Grid.covering(np.subtract(box[0], MARGIN_MM), np.add(box[1], MARGIN_MM), 3)
         ct = Volume(grid, np.full(grid.shape, AIR_HU, np.int16))
-    volumes.set_ct(results.node(name, volumes.VOLUME), ct)
+    volumes.set_ct(node, ct)
+
+
+def _opacity(usual: float, ct: Node) -> float:
+    return usual * OVER_BLACK if ct and ct.GetAttribute(NO_CT) else usual
 
 
 def set_dose(results: ResultNodes, name: str, dose: Volume, prescription_gy: float) -> None:
     scale = _scale(results, "Dose colours", colours.COLD_TO_HOT)
     highest_gy = float(np.nanmax(dose.values))
     is_peaked = highest_gy > PEAKED * prescription_gy
-    top_gy = _whole_labels(highest_gy if is_peaked else WASH_TOP * prescription_gy, 4)
+    top_gy = highest_gy if is_peaked else WASH_TOP * prescription_gy
     volumes.set_dose(results.node(name, volumes.VOLUME), dose, scale, top_gy)
 
 
@@ -79,7 +87,7 @@ def set_prediction(results: ResultNodes, predicted: PredictedDose | None, top_gy
         return
     set_dose(results, PREDICTED_DOSE, predicted.dose, top_gy)
     scale = _scale(results, "Uncertainty colours", DARK_TO_BRIGHT)
-    most_gy = _whole_labels(MAX_UNCERTAINTY * top_gy, 4)
+    most_gy = colours.round_top(MAX_UNCERTAINTY * top_gy, 4)
     _set_map(results, UNCERTAINTY, predicted.uncertainty, scale, (0, most_gy))
 
 
@@ -92,7 +100,7 @@ def set_difference(results: ResultNodes, name: str, difference: Volume, most_gy:
     scale = _scale(results, "Difference colours", BLUE_TO_RED)
     for level in np.flatnonzero(np.abs(np.linspace(-1, 1, colours.LEVELS)) < CLEAR_SHARE):
         scale.GetLookupTable().SetTableValue(level, 1, 1, 1, 0)
-    most_gy = _whole_labels(most_gy, 2)
+    most_gy = colours.round_top(most_gy, 2)
     _set_map(results, name, difference, scale, (-most_gy, most_gy))
 
 
@@ -109,11 +117,6 @@ def _set_map(
 
 def _scale(results: ResultNodes, name: str, stops: Sequence[Sequence[float]]) -> Node:
     return results.find(name) or colours.scale(results, name, stops)
-
-
-def _whole_labels(gy: float, steps: int) -> float:
-    """Rounded up, so that a legend with this many steps from zero has whole numbers."""
-    return float(steps * np.ceil(gy / steps))
 
 
 def isodose_colours(labels: Sequence[str]) -> dict[str, tuple[str, Colour]]:
@@ -180,9 +183,9 @@ def set_contours(
     _hide(segmentations.set_look(node, outline=2 if is_patient else 1))
 
 
-def set_filled(node: Node, is_filled: bool) -> None:
+def set_filled(node: Node, is_filled: bool, ct: Node) -> None:
     """Filled contours are told apart from lines, and outlines leave a wash its colours."""
-    _hide(segmentations.set_look(node, *((0, FILL) if is_filled else (2, 0))))
+    _hide(segmentations.set_look(node, *((0, _opacity(FILL, ct)) if is_filled else (2, 0))))
 
 
 def show_contours(node: Node, tag: str) -> None:
@@ -195,7 +198,7 @@ def show_contours(node: Node, tag: str) -> None:
 
 def show_slice(tag: str, label: str, ct: Node, wash: Node, unit: str) -> None:
     """A wash that is in several views has its legend in the last."""
-    views.show_volumes(ct, wash, WASH_OPACITY, [tag])
+    views.show_volumes(ct, wash, _opacity(WASH_OPACITY, ct), [tag])
     for view in map(desktop.scene().GetNodeByID, views.slice_ids([tag])):
         view.SetLayoutLabel(label.replace("<", "("))  # Qt would take a tag for rich text.
     if wash:

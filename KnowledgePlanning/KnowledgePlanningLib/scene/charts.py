@@ -11,7 +11,7 @@ from anatomyrt.planning.matching.result import DvhBand
 from anatomyrt.slicer_support.desktop import Node
 from anatomyrt.slicer_support.result_nodes import ResultNodes
 from anatomyrt.slicer_support.scene import plots
-from anatomyrt.slicer_support.scene.colours import Colour
+from anatomyrt.slicer_support.scene.colours import DISTINCT, Colour
 from anatomyrt.slicer_support.scene.plots import PlotSeries
 
 Curves = Mapping[str, ArrayLike]
@@ -20,7 +20,7 @@ Plans = Sequence[tuple[str, Curves]]
 """One or two, each with its label. The last is drawn solid, and the other dashed."""
 
 CHART = "DVHs"
-MAX_CURVES = 12  # As many as there are colours, and as the legend has room for.
+MAX_CURVES = len(DISTINCT)  # Which is also what the legend has room for.
 
 
 def one_dvh(
@@ -39,15 +39,14 @@ def one_dvh(
     if band:
         series.insert(0, plots.band(_("80% band"), band.low, band.high, CURVE_PERCENTS, colour))
     title = _("{name}: prediction withheld").format(name=structure) if is_withheld else structure
-    return _chart(results, title, series)
+    return plots.dvh_chart(results, CHART, series, title)
 
 
 def all_dvhs(results: ResultNodes, palette: Mapping[str, Colour], plans: Plans) -> Node:
-    """The legend names the solid lines. Of too many structures, an even spread is drawn."""
+    """The legend names the solid lines. Of too many structures, one of each colour is drawn."""
     names = list(palette)
-    drawn = [
-        names[i] for i in np.linspace(0, len(names) - 1, min(len(names), MAX_CURVES), dtype=int)
-    ]
+    alike = (names[colour::MAX_CURVES] for colour in range(min(len(names), MAX_CURVES)))
+    drawn = [each[len(each) * colour // MAX_CURVES] for colour, each in enumerate(alike)]
     series = [
         _dvh(name if line == "Solid" else "", curves[name], palette[name], line)
         for (label, curves), line in zip(plans, _lines(plans), strict=True)
@@ -56,9 +55,10 @@ def all_dvhs(results: ResultNodes, palette: Mapping[str, Colour], plans: Plans) 
     ]
     labels = [label for label, curves in plans]
     title = _("{1}; {0} dashed").format(*labels) if len(labels) > 1 else "".join(labels)
-    if len(drawn) < len(names):
-        title += " " + _("({0} of {1})").format(len(drawn), len(names))
-    return _chart(results, title, series)
+    count = _("{0} of {1} structures").format(len(drawn), len(names))
+    return plots.dvh_chart(
+        results, CHART, series, title, f"; {count}" if len(drawn) < len(names) else ""
+    )
 
 
 def _dvh(name: str, doses: ArrayLike, colour: Colour, line: plots.Line) -> PlotSeries:
@@ -69,8 +69,3 @@ def _dvh(name: str, doses: ArrayLike, colour: Colour, line: plots.Line) -> PlotS
 def _lines(plans: Plans) -> list[plots.Line]:
     lines: list[plots.Line] = ["Dash", "Solid"]
     return lines[len(lines) - len(plans) :]
-
-
-def _chart(results: ResultNodes, title: str, series: Sequence[PlotSeries]) -> Node:
-    axes = _("Dose (Gy)"), _("Volume (%)")
-    return plots.chart(results, CHART, *axes, series, title, x_range=(0, None), y_range=(0, 100))

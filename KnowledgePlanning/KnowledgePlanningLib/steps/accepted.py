@@ -8,6 +8,7 @@ from anatomyrt.slicer_support.gui.form import Form
 from anatomyrt.slicer_support.gui.step import Step
 from KnowledgePlanningLib.logic import KnowledgePlanningLogic
 from KnowledgePlanningLib.logic.accepted import AcceptedPlan, AcceptStage
+from KnowledgePlanningLib.logic.library import flag_texts
 from KnowledgePlanningLib.logic.settings import PlanningSettings as S
 from KnowledgePlanningLib.steps.patient import CONTROLS
 
@@ -65,5 +66,5 @@ def _outcome(added: AcceptedPlan) -> tuple[str, str]:
     new = _("{case} ({prescription}) was added to {library}. Plans in it: {total}.")
     known = _("{case} ({prescription}) was already in {library}. Plans in it: {total}.")
     lines = [(new if added.is_new else known).format(**vars(added))]
-    lines += [_("Flagged: {why}.").format(why=flag.rstrip(".")) for flag in added.flags]
+    lines += flag_texts(added.flags)
     return "\n".join(lines), "warn" if added.flags else "good"

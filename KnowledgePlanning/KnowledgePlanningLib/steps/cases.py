@@ -11,11 +11,12 @@ from anatomyrt.synthetic import PHANTOM_NOTE
 from anatomyrt.workflows.planning.library import StoredPlan
 from KnowledgePlanningLib.logic import KnowledgePlanningLogic
 from KnowledgePlanningLib.logic.cases import CasesStage
+from KnowledgePlanningLib.logic.library import flag_texts
 from KnowledgePlanningLib.logic.settings import PlanningSettings as S
 
 COLUMNS = [
     _("Case"),
-    _("Prescription (Gy)"),
+    _("Gy"),
     _("Fractions"),
     _("Position"),
     _("Technique"),
@@ -56,8 +57,8 @@ class CasesStep(Step[KnowledgePlanningLogic, CasesStage]):
         )
         self._table.highlight(cases.index(case) if case else None)
         lines = [f"{', '.join(case.names)}.", *case.notes] if case else [self.stage.missing()]
-        if case and case.synthetic:
-            lines.append(PHANTOM_NOTE)
+        if case:
+            lines = [*flag_texts(case.flags), *lines, *[PHANTOM_NOTE] * case.synthetic]
         self._details.show(" ".join(lines))
 
     def _listed(self) -> list[StoredPlan]:

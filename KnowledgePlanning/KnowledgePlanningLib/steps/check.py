@@ -81,9 +81,9 @@ def _hotter_row(region: HotRegion) -> list[str]:
 
 def _outcome(check: CheckResult, is_sum: bool) -> tuple[str, str]:
     worse = ", ".join(
-        name
+        f"{name} {'/'.join(above)}"
         for name, metrics in check.predictions.items()
-        if any(row.verdict == "worse" for row in metrics.values())
+        if (above := [m.partition("[")[0] for m, row in metrics.items() if row.verdict == "worse"])
     )
     lines = [_("Worse than predicted: {structures}.").format(structures=worse)] if worse else []
     kind = _("Summed course") if is_sum else _("Clinical plan")

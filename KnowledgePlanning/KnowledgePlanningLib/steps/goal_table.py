@@ -28,7 +28,12 @@ def goal_cells(goal: JudgedGoal) -> list[str]:
         text = _("{goal}, or {variation:g}").format(goal=text, variation=goal.variation)
     if goal.hard:
         text = _("{goal} (hard)").format(goal=text)
-    return [goal.structure, text, amount(goal.achieved, goal.unit) + MARKS[goal.outcome]]
+    return [goal.structure, text, marked(goal.achieved, goal.unit, goal.outcome)]
+
+
+def marked(value: float | None, unit: str, verdict: str | None) -> str:
+    shown = "" if value is None and verdict else amount(value, unit)
+    return (shown + MARKS[verdict]).strip()
 
 
 def judgement(title: str, judged: PlanResult | CheckResult, *more: str) -> tuple[str, str]:

@@ -10,6 +10,7 @@ from anatomyrt.slicer_support.gui.form import Form
 from anatomyrt.slicer_support.gui.step import Step
 from anatomyrt.slicer_support.logic.settings import required
 from KnowledgePlanningLib.logic import KnowledgePlanningLogic
+from KnowledgePlanningLib.logic.library import flag_texts
 from KnowledgePlanningLib.logic.matches import PINNED, REJECTED, MatchStage
 from KnowledgePlanningLib.logic.settings import ALL_ORGANS, ANY, BY_ORGAN, RULES
 from KnowledgePlanningLib.logic.settings import PlanningSettings as S
@@ -155,10 +156,8 @@ class MatchStep(Step[KnowledgePlanningLogic, MatchStage]):
 
 
 def _describe(row: RankedCase, patient_gy: float) -> str:
-    lines = [
-        _("{gy:g} Gy in {count} fractions.").format(gy=row.prescription_gy, count=row.fractions)
-    ]
+    text = _("Numbers are overlaps (Dice). This plan: {gy:g} Gy in {count} fractions.")
+    lines = [text.format(gy=row.prescription_gy, count=row.fractions)]
     if row.prescription_gy != patient_gy:
         lines.append(_("Shown scaled to {gy:g} Gy.").format(gy=patient_gy))
-    lines += [_("Flagged: {why}.").format(why=flag.rstrip(".")) for flag in row.flags]
-    return " ".join(lines)
+    return " ".join([*lines, *flag_texts(row.flags)])

@@ -10,6 +10,7 @@ from anatomyrt.slicer_support.gui.step import Step
 from anatomyrt.slicer_support.logic.settings import Field, typed_names
 from anatomyrt.slicer_support.scene.segmentations import SEGMENTATION
 from anatomyrt.slicer_support.scene.volumes import VOLUME
+from anatomyrt.workflows.planning.viewing import LoadedPatient
 from KnowledgePlanningLib.logic import KnowledgePlanningLogic
 from KnowledgePlanningLib.logic.patient import PatientStage
 from KnowledgePlanningLib.logic.settings import DATABASE, FOLDER, SCENE, typed_number
@@ -83,8 +84,7 @@ class PatientStep(Step[KnowledgePlanningLogic, PatientStage]):
         self._table.show(rows, tints)
         self._files.show(tables.files)
         patient = self.stage.result if self.stage.done else None
-        kind = _("Synthetic phantom {id}") if patient and patient.synthetic else _("Case {id}")
-        self._case.show(kind.format(id=patient.case) if patient else "")
+        self._case.show(_describe(patient) if patient else "")
         self._notes.show("\n".join(map(self.worded, patient.notes if patient else [])), "warn")
 
     def _edit(self, row: int, column: int, text: str) -> None:
@@ -95,3 +95,8 @@ class PatientStep(Step[KnowledgePlanningLogic, PatientStage]):
         else:
             dose = typed_number(text) if text else None
             self.stage.set_prescription({**tables.prescription_gy, name: dose})
+
+
+def _describe(patient: LoadedPatient) -> str:
+    text = _("Patient {id}: {count} fractions.").format(id=patient.case, count=patient.fractions)
+    return f"{text} " + _("A synthetic phantom.") if patient.synthetic else text

@@ -14,7 +14,7 @@ from KnowledgePlanningLib.logic.plan import PlanStage, SavedPlan
 from KnowledgePlanningLib.logic.settings import IMRT, VMAT
 from KnowledgePlanningLib.logic.settings import PlanningSettings as S
 from KnowledgePlanningLib.scene.case_nodes import isodose_key
-from KnowledgePlanningLib.steps.goal_table import DONE_MARKS, MARKS, TINTS, goal_cells, judgement
+from KnowledgePlanningLib.steps.goal_table import DONE_MARKS, TINTS, goal_cells, judgement, marked
 from KnowledgePlanningLib.steps.linac import add_machine_rows
 from KnowledgePlanningLib.steps.objective_table import amount
 from KnowledgePlanningLib.steps.patient import CONTROLS
@@ -98,8 +98,11 @@ class PlanStep(Step[KnowledgePlanningLogic, PlanStage]):
         compared = any(goal.clinical_verdict for goal in goals)
         self._goals.set_columns(COLUMNS if compared else COLUMNS[:-1])
         self._goals.show(
-            [goal_cells(goal) + [_clinical(goal)] * compared for goal in goals],
-            ["muted" if stale else TINTS[_worse_verdict(goal)] for goal in goals],
+            [
+                goal_cells(g) + [marked(g.clinical, g.unit, g.clinical_verdict)] * compared
+                for g in goals
+            ],
+            ["muted" if stale else _tints(goal) for goal in goals],
         )
         plan = None if stale else plan
         self._outcome.show(*_plan_outcome(plan) if plan else ("",))
@@ -133,24 +136,20 @@ class PlanStep(Step[KnowledgePlanningLogic, PlanStage]):
 
 
 def _worst_first(plan: PlanResult) -> list[PlanGoal]:
-    order = list(TINTS)
-    return sorted(plan.goals, key=lambda goal: (order.index(_worse_verdict(goal)), not goal.hard))
+    """By the automatic plan's verdict, and then by the clinical plan's."""
+    rank = [*TINTS, None].index
+    return sorted(plan.goals, key=lambda g: (rank(g.outcome), rank(g.clinical_verdict), not g.hard))
 
 
-def _worse_verdict(goal: PlanGoal) -> str:
-    """Of the automatic and the clinical plan's."""
-    return next(v for v in TINTS if v in (goal.outcome, goal.clinical_verdict))
-
-
-def _clinical(goal: PlanGoal) -> str:
-    return amount(goal.clinical, goal.unit) + MARKS[goal.clinical_verdict]
+def _tints(goal: PlanGoal) -> list[str]:
+    """The clinical plan's verdict colours its own cell alone."""
+    return [*[TINTS[goal.outcome]] * (len(COLUMNS) - 1), TINTS.get(goal.clinical_verdict or "", "")]
 
 
 def _hot_spot_row(spot: HotSpot) -> list[str]:
-    place = (
-        spot.place if spot.in_target else _("{place}, outside the targets").format(place=spot.place)
-    )
-    size = _("{cc:.2f} cc over {gy:.1f} Gy").format(cc=spot.volume_cc, gy=spot.threshold_gy)
+    is_plain = spot.in_target or not spot.structures
+    place = spot.place if is_plain else _("{place}, off target").format(place=spot.place)
+    size = f"{spot.volume_cc:.2f} cc > {spot.threshold_gy:.1f} Gy"
     return [place, amount(spot.dose_gy, "Gy"), size]
 
 

@@ -29,7 +29,8 @@ class RecalculationStep(Step[KnowledgePlanningLogic, RecalculationStage]):
 
     def build(self, form: Form) -> None:
         stage = self.stage
-        form.choice(S.recalculation_source, _("From"), _("Where the plan is."), texts=SOURCES)
+        texts = SOURCES | {FOLDER: _("A folder of DICOM files")}
+        form.choice(S.recalculation_source, _("From"), _("Where the plan is."), texts=texts)
         tip = _(
             "One patient's RT Plan and structure set, with the CT and RT Dose if there are any."
         )

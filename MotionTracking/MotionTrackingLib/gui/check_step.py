@@ -8,7 +8,6 @@ from anatomyrt.motion.management.results import MotionFindings, ScanCheck
 from anatomyrt.motion.results import Artefact, split_notes
 from anatomyrt.slicer_support.gui.form import Form
 from anatomyrt.slicer_support.gui.table import VERDICT_TINTS
-from anatomyrt.verdicts import PASSED
 from MotionTrackingLib.gui.contour_step import ContourStep
 from MotionTrackingLib.gui.motion_step import VERDICTS, by_axis
 from MotionTrackingLib.logic.check import CheckStage

@@ -10,7 +10,7 @@ from anatomyrt.motion.results import split_notes
 from anatomyrt.slicer_support.gui.export import BaseExportStep
 from anatomyrt.slicer_support.gui.form import Form
 from anatomyrt.slicer_support.logic.export import ExportStage
-from anatomyrt.verdicts import FAILED
+from anatomyrt.verdicts import FAILED, PASSED
 from MotionTrackingLib.gui.motion_step import VERDICTS, MotionStep
 from MotionTrackingLib.logic import MotionTrackingLogic
 from MotionTrackingLib.logic.decision import DecisionStage
@@ -89,11 +89,14 @@ class ImagesStep(ExportStep[ImagesStage]):
         self._table = form.table("deformations", DEFORMATION_COLUMNS, tip, max_rows=4)
         self._notes = form.note("notes")
 
+    def done_mark(self) -> str:
+        return self.mark_of(FAILED if any(map(_fails, self.stage.current.deformations)) else PASSED)
+
     def refresh(self) -> None:
         result = self.stage.result
         self._shown.widget.visible = bool(result)
         rows = result.deformations if result else []
-        tints = ["bad" if FAILED in (row.jacobian, row.consistency) else "" for row in rows]
+        tints = ["bad" if _fails(row) else "" for row in rows]
         self._table.show([*map(_deformation_cells, rows)], tints)
         first, rest = split_notes(result.notes if result else [])
         self._alarm.show("\n".join(first), "bad")
@@ -115,6 +118,10 @@ class RecordingStep(ExportStep[RecordingStage]):
 
     def refresh(self) -> None:
         self.summary.show(self.stage.result.summary if self.stage.result else "")
+
+
+def _fails(row: PhaseDeformation) -> bool:
+    return FAILED in (row.jacobian, row.consistency)
 
 
 def _deformation_cells(row: PhaseDeformation) -> list[str]:

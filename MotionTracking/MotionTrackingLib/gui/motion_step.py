@@ -49,4 +49,4 @@ def describe_case(case_id: str, synthetic: bool) -> str:
 
 
 def by_axis(values: dict[str, float]) -> str:
-    return ", ".join(f"{value:.1f} {axis}" for axis, value in values.items()) + " mm"
+    return ", ".join(f"{axis} {value:.1f}" for axis, value in values.items()) + " mm"

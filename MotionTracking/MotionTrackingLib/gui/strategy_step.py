@@ -15,7 +15,7 @@ from MotionTrackingLib.logic.strategies import StrategyStage
 COLUMNS = (
     _("Strategy"),
     _("PTV\n(cc)"),
-    _("Lung in\nit (cc)"),
+    _("Lung in\nPTV (cc)"),
     _("Motion\n(mm)"),
     _("Duty\ncycle"),
 )

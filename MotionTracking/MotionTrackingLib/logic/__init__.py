@@ -68,7 +68,8 @@ from MotionTrackingLib.logic.view import MotionView
 Source = str | Path | DicomChoice | Node
 """A file or folder, what `scene.dicom.choice_of` finds in the DICOM database, or a node."""
 SAMPLE: dict[str, Any] = {"voxel_mm": [3, 3, 3], "seconds": 24, "rate_hz": 20, "frame_points": 3000}
-SAMPLE_TRACE = "truth/trajectory.csv"
+SAMPLE_TRACE, SAMPLE_INHALE = "truth/trajectory.csv", "Down"
+"""The tumour's own path stands in for a trace, and it falls on inhaling."""
 LAST_SAMPLE_FILE = "truth/tumour_by_phase.csv"
 """Written last: with it there, the sample is whole."""
 
@@ -155,7 +156,7 @@ class MotionTrackingLogic(ModuleLogic):
     def compare_sample(self) -> Job[list[Strategy]]:
         """Make the same thorax; load it, check it and compare the strategies."""
         folder = yield from self._open_sample(MANAGE)
-        self.settings.trace = folder / SAMPLE_TRACE
+        self.settings.trace, self.settings.inhale = folder / SAMPLE_TRACE, SAMPLE_INHALE
         return (yield from self.compare.job())
 
     @action

@@ -112,7 +112,7 @@ def _add_colour_bar(node: Node, title: str) -> None:
 
 def _round_top(millimetres: float) -> float:
     """The top of a colour scale, whose five labels then fall on half millimetres."""
-    return 2 * max(float(np.ceil(millimetres / 2)), 1)
+    return colours.round_top(millimetres, 2)
 
 
 def _colour_in_3d(

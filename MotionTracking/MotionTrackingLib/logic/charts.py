@@ -15,7 +15,7 @@ from anatomyrt.motion.validation.results import ValidationResult
 from anatomyrt.slicer_support.desktop import Node
 from anatomyrt.slicer_support.result_nodes import ResultNodes
 from anatomyrt.slicer_support.scene.colours import distinct
-from anatomyrt.slicer_support.scene.plots import PlotSeries, chart
+from anatomyrt.slicer_support.scene.plots import PlotSeries, chart, dvh_chart
 from anatomyrt.workflows.motion.live import LiveGate
 
 BREATHING, SIGNAL = "Breathing trace", "Live signal"
@@ -76,10 +76,7 @@ def dvhs(results: ResultNodes, dose: DoseResult, contoured: Sequence[str], chose
             PlotSeries("", levels, row.static_curve, colour, "Dash", width=width),
             PlotSeries(name, levels, row.accumulated_curve, colour, width=width),
         ]
-    title = _("DVHs: moving, and static (dashed)")
-    return chart(
-        results, "DVH", _("Dose (Gy)"), _("Volume (%)"), series, title, (0, None), (0, 103)
-    )
+    return dvh_chart(results, "DVH", series, _("DVHs: moving, and static (dashed)"))
 
 
 def errors(results: ResultNodes, result: ValidationResult, chosen: str, variants: bool) -> Node:

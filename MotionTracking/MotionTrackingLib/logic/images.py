@@ -58,10 +58,11 @@ class ImagesStage(ExportStage[PlanningImages]):
             for name, kind in IMAGE_KINDS.items():
                 node = self.results.node(name, volumes.VOLUME)
                 volumes.set_ct(node, read_raw(raw / f"{kind}.npz"), volumes.LUNG_WINDOW)
-        for each in made.deformations:
+        report = Path(made.report) if made.report else None
+        self.finish(PlanningImages(folder, report, made.deformations, made.notes), fingerprint)
+        for count, each in enumerate(made.deformations):
+            yield from self.pause(count / len(made.deformations), _("Reading the deformations"))
             name = f"Phase {each.phase:g}% to mid-position"
             node = self.results.node(name, transforms.GRID_TRANSFORM, "Deformations")
             transforms.read_into(node, Path(each.transform))
-        report = Path(made.report) if made.report else None
-        self.finish(PlanningImages(folder, report, made.deformations, made.notes), fingerprint)
         return self.current

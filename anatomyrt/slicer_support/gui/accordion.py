@@ -40,6 +40,8 @@ class Accordion:
         self._working: Step[Any, Any] | None = None
         self._spare: Step[Any, Any] | None = None
         """Unfolded unasked, and to be folded again if there is no room."""
+        self._opened: widgets.Widget | None = None
+        """A section inside a step, which has just been unfolded and is yet to be scrolled to."""
 
     def upcoming(self) -> Step[Any, Any] | None:
         """The first numbered step that is not complete."""
@@ -81,13 +83,29 @@ class Accordion:
         return [step for step in self._offered() if not step.section.collapsed]
 
     def _watch(self, step: Step[Any, Any]) -> None:
+        folds = step.panel.controls.folds.get(step.key, [])
+
         def toggled(collapsed: bool) -> None:
-            if not collapsed and not self._is_leading:
+            if collapsed:
+                _fold(folds)
+            elif not self._is_leading:
                 self._spare = None
                 self._show_only([step])
             self._changed()
 
         step.section.connect("contentsCollapsed(bool)", toggled)
+        _fold(folds)
+        for index, fold in enumerate(folds):
+            self._watch_fold(fold, [*folds[:index], *folds[index + 1 :]])
+
+    def _watch_fold(self, fold: widgets.Widget, others: Sequence[widgets.Widget]) -> None:
+        def toggled(collapsed: bool) -> None:
+            if not collapsed:
+                _fold(others)
+                self._opened = fold
+                self._laid_out.start(0)
+
+        fold.connect("contentsCollapsed(bool)", toggled)
 
     def _show_only(self, steps: Sequence[Step[Any, Any]]) -> None:
         self._is_leading = True
@@ -110,3 +128,11 @@ class Accordion:
         for step in (self._next, *reversed(unfolded)):
             if step:
                 area.ensureWidgetVisible(step.section, 0, 0)
+        opened, self._opened = self._opened, None
+        if opened:
+            area.ensureWidgetVisible(opened, 0, 0)
+
+
+def _fold(sections: Sequence[widgets.Widget]) -> None:
+    for section in sections:
+        section.collapsed = True

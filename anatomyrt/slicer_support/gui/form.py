@@ -67,7 +67,8 @@ class Controls:
     places: dict[str, list[Place]] = field(default_factory=dict)
     bindings: list[Callable[[], None]] = field(default_factory=list)
     cleanups: list[Callable[[], None]] = field(default_factory=list)
-    sections_to_fold: list[Widget] = field(default_factory=list)
+    folds: dict[str, list[Widget]] = field(default_factory=dict)
+    """By each step's key, the folded sections inside it."""
     refreshing: bool = True
 
     @property
@@ -126,7 +127,7 @@ class Form:
         """A section that starts collapsed, for expert settings."""
         section = widgets.section(title, flat=True)
         self.add(f"{self._step.key}: {key or title}", section)
-        self._controls.sections_to_fold.append(section)
+        self._controls.folds.setdefault(self._step.key, []).append(section)
         return Form(self._controls, self._step, section, title).group(
             f"{section.objectName} contents"
         )

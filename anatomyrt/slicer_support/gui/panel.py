@@ -43,8 +43,6 @@ class Panel(Generic[L]):
         self._imported.connect("timeout()", self._enter_steps)
         for step_class, stage in steps:
             self.steps[stage.key] = step_class(self, logic, stage)
-        for section in self.controls.sections_to_fold:
-            section.collapsed = True
         self._accordion = Accordion(list(self.steps.values()), self.refresh_soon)
         self.widget = self._accordion.widget
         scene = desktop.scene()

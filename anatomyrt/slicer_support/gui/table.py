@@ -30,6 +30,10 @@ class TableWidget:
         self.widget.horizontalHeader().stretchLastSection = True
         self.widget.horizontalHeader().highlightSections = False
         self.widget.horizontalHeader().minimumSectionSize = 24
+        self.widget.horizontalHeader().defaultAlignment = qt.Qt.AlignLeft | qt.Qt.AlignVCenter
+        self.widget.horizontalScrollBar().connect(
+            "rangeChanged(int,int)", lambda low, high: self._set_height()
+        )
         self._max_rows, self._filling = max_rows, False
         self._editable: Sequence[int] = ()
         self._shown: Any = None
@@ -82,25 +86,36 @@ class TableWidget:
         shortcut.connect("activated()", lambda: action())
         self._shortcuts.append(shortcut)
 
-    def show(self, rows: Sequence[Sequence[Any]], tints: Sequence[str] = ()) -> None:
-        """`tints` gives each row a key of `TINTS`, or "". Cheap when nothing has changed."""
+    def show(
+        self, rows: Sequence[Sequence[Any]], tints: Sequence[str | Sequence[str]] = ()
+    ) -> None:
+        """`tints` gives each row, or each of its cells, a key of `TINTS` or "".
+
+        Cheap when nothing has changed.
+        """
         cells = [[v if isinstance(v, str) else readable(v) for v in row] for row in rows]
         if self._shown == (cells, list(tints)):
             return
         self._shown, self._filling = (cells, list(tints)), True
         self.widget.setRowCount(len(cells))
         for row, texts in enumerate(cells):
+            tint = tints[row] if tints else ""
             for column, text in enumerate(texts):
-                self._fill(row, column, text, tints[row] if tints else "")
+                self._fill(row, column, text, tint if isinstance(tint, str) else tint[column])
         self._filling = False
         header = self.widget.horizontalHeader()
         header.stretchLastSection = False  # Or the last column keeps its former width.
         self.widget.resizeColumnsToContents()
         header.stretchLastSection = True
-        lines = min(len(cells), self._max_rows)
-        scroll_bar = self.widget.horizontalScrollBar().sizeHint.height()
-        self.widget.setFixedHeight(header.sizeHint.height() + lines * ROW_HEIGHT + scroll_bar + 2)
+        self._set_height()
         self.widget.visible = bool(cells)
+
+    def _set_height(self) -> None:
+        """Whole rows, and a scroll bar where the columns need one."""
+        table, bar = self.widget, self.widget.horizontalScrollBar()
+        rows = min(table.rowCount, self._max_rows) * ROW_HEIGHT
+        edges = table.horizontalHeader().sizeHint.height() + 2 * table.frameWidth
+        table.setFixedHeight(rows + edges + (bar.sizeHint.height() if bar.maximum else 0))
 
     def _fill(self, row: int, column: int, text: str, tint: str) -> None:
         item = qt.QTableWidgetItem(text)

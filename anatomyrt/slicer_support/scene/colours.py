@@ -54,6 +54,11 @@ def scale(results: ResultNodes, name: str, stops: Sequence[Sequence[float]]) -> 
     return node
 
 
+def round_top(value: float, steps: int) -> float:
+    """Rounded up, so that a legend with this many steps from zero has whole numbers."""
+    return float(steps * max(np.ceil(value / steps), 1))
+
+
 def colour_by(display: Node, array: str, colours: Node, limits: tuple[float, float]) -> None:
     """Colour a model by values at its vertices."""
     display.SetActiveScalarName(array)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
+from slicer.i18n import tr as _
 from vtkmodules.util.numpy_support import numpy_to_vtk
 from vtkmodules.vtkCommonCore import vtkStringArray
 from vtkmodules.vtkCommonDataModel import vtkTable
@@ -103,6 +104,13 @@ def chart(
             node.SetAndObserveNthPlotSeriesNodeID(index, line.GetID())
     node.EndModify(modifying)
     return node
+
+
+def dvh_chart(
+    results: ResultNodes, key: str, series: Sequence[PlotSeries], title: str, footnote: str = ""
+) -> Node:
+    axes = _("Dose (Gy)") + footnote, _("Volume (%)")
+    return chart(results, key, *axes, series, title, (0, None), (0, 100 * (1 + MARGIN)))
 
 
 def _range(ends: Range, columns: Sequence[ArrayLike]) -> tuple[float, float]:

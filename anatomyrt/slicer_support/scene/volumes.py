@@ -11,6 +11,7 @@ from anatomyrt.errors import InputError
 from anatomyrt.geometry.grid import Volume
 from anatomyrt.slicer_support.desktop import Node
 from anatomyrt.slicer_support.scene import space
+from anatomyrt.slicer_support.scene.colours import round_top
 
 VOLUME = "vtkMRMLScalarVolumeNode"
 DOSE_ATTRIBUTE = "DicomRtImport.DoseVolume"
@@ -34,8 +35,9 @@ def set_ct(node: Node, ct: Volume, window_hu: tuple[float, float] = SOFT_TISSUE_
 
 
 def set_dose(node: Node, dose: Volume, colours: Node, top_gy: float) -> Node:
-    """Show a dose as a colour wash from 0 to `top_gy`, clear below a tenth of that."""
+    """Show a dose as a colour wash from 0 to about `top_gy`, clear below a tenth of that."""
     set_volume(node, dose).SetAttribute(DOSE_ATTRIBUTE, "1")
+    top_gy = round_top(top_gy, 4)
     display = set_window(node, 0, top_gy)
     display.SetAndObserveColorNodeID(colours.GetID())
     display.SetThreshold(top_gy / 10, max(float(np.nanmax(dose.values)), top_gy))
