@@ -21,7 +21,7 @@ from anatomyrt.planning.autoplan.delivery import Schedule
 from anatomyrt.planning.autoplan.mimic import asks_the_same, reference_dose
 from anatomyrt.planning.case import PREDICTION_NOTE
 from anatomyrt.planning.check import with_hot_regions
-from anatomyrt.planning.prediction.hot_regions import hot_regions
+from anatomyrt.planning.prediction.hot_regions import hot_regions, next_hottest
 from anatomyrt.planning.prediction.volume import PredictedDose
 from anatomyrt.planning.review import objectives_of, review
 from anatomyrt.workflows.planning.auto import PlanOptions, PlanOutputs, plan_case
@@ -156,6 +156,12 @@ def test_only_a_large_and_clear_excess_is_a_hot_region():
     unsure = replace(FLAT, uncertainty=Volume(GRID, np.full(GRID.shape, 9.0)))
     unknown = replace(FLAT, region=Volume(GRID, GRID.centres()[..., 1] > 0))
     assert [hot_regions(dose, each, {}, 50)[0] for each in (unsure, unknown)] == [[], []]
+
+
+def test_the_hottest_place_that_is_no_region_is_found_for_the_report():
+    dose = heated(heated(FLAT.dose, (0, -24, 2), 14, 9), (-15, 25, -15), 10, 3)
+    numbered = hot_regions(dose, FLAT, {}, 50)[1]
+    assert next_hottest(dose, FLAT, numbered, 50) == pytest.approx((-15, 25, -15), abs=3)
 
 
 def test_a_gradient_a_little_out_of_place_is_no_hot_region():

@@ -55,11 +55,10 @@ def planning(**arguments: Any) -> object:
 def _rules_text(result: "RuleStudy") -> str:
     from anatomyrt.planning.autoplan.study import rules
 
-    rows = rules.difference_rows(result, rules.ORGANS_MEAN)
     return "\n".join(
         [
             f"The organs' mean dose in Gy at equal coverage, in {result.patients} patients:",
-            table(list(rules.DIFFERENCE_COLUMNS), rows),
+            table(*rules.difference_table(result, rules.ORGANS_MEAN)),
             *(f"{case} is left out. {why}" for case, why in result.skipped.items()),
             f"Wrote {result.report}",
         ]

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from scipy import ndimage
 
+from anatomyrt.arrays import Array
 from anatomyrt.geometry.grid import Volume
 from anatomyrt.geometry.structure import Structure
 from anatomyrt.planning.prediction.volume import PredictedDose
@@ -18,6 +19,7 @@ MIN_VOLUME_CC = 2.0
 DISTANCE_MM = 4.0  # A gradient may lie this far from its predicted place.
 MIN_STRUCTURE_SHARE = 0.1  # Of a region, for a structure to be named.
 MAX_REGIONS = 10
+SMOOTHING_MM = 5.0  # A Gaussian's width: it takes in about `MIN_VOLUME_CC`.
 
 
 class HotRegion(Result):
@@ -56,12 +58,27 @@ def excess_dose(dose: Volume, predicted: PredictedDose) -> Volume:
     return Volume(grid, np.where(predicted.region.values, excess, np.nan))
 
 
+def next_hottest(dose: Volume, predicted: PredictedDose, numbered: Volume, top_gy: float) -> Array:
+    """Where the plan comes nearest to another region, away from the `numbered` ones."""
+    grid = predicted.dose.grid
+    shares = np.nan_to_num(excess_dose(dose, predicted).values / _allowed_gy(predicted, top_gy))
+    widths = SMOOTHING_MM / grid.spacing[::-1]
+    taken = ndimage.maximum_filter(numbered.values, 2 * np.ceil(3 * widths).astype(int) + 1) > 0
+    smooth = ndimage.gaussian_filter(shares, widths)
+    smooth[taken | ~predicted.region.values] = -np.inf
+    return grid.to_world(np.array(np.unravel_index(smooth.argmax(), grid.shape))[::-1])
+
+
+def _allowed_gy(predicted: PredictedDose, top_gy: float) -> Array:
+    return np.maximum(UNCERTAINTIES * predicted.uncertainty.values, MIN_EXCESS_SHARE * top_gy)
+
+
 def hot_regions(
     dose: Volume, predicted: PredictedDose, structures: Mapping[str, Structure], top_gy: float
 ) -> tuple[list[HotRegion], Volume]:
     """The regions by falling volume times excess, and an image that numbers them from 1."""
     grid, excess = predicted.dose.grid, excess_dose(dose, predicted).values
-    allowed = np.maximum(UNCERTAINTIES * predicted.uncertainty.values, MIN_EXCESS_SHARE * top_gy)
+    allowed = _allowed_gy(predicted, top_gy)
     ceiling = Volume(grid, predicted.dose.values + allowed)
     above = excess > allowed
     steps = DISTANCE_MM * np.r_[np.eye(3), -np.eye(3)]

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from numpy.typing import ArrayLike
 
 from anatomyrt.arrays import Array
 from anatomyrt.geometry.grid import Grid, Volume
@@ -19,6 +18,7 @@ from anatomyrt.planning.prediction.hot_regions import (
     UNCERTAINTIES,
     HotRegion,
     excess_dose,
+    next_hottest,
 )
 from anatomyrt.planning.prediction.volume import PredictedDose
 from anatomyrt.reports.page import Block, Picture, Section, Table, Text, write_report
@@ -29,7 +29,7 @@ from anatomyrt.reports.planning.match import (
     summary_section,
     target_plane,
 )
-from anatomyrt.reports.plots import View, draw_outline, draw_slice, figure
+from anatomyrt.reports.plots import View, draw_outline, draw_slice, figure, slice_grid
 
 NOT_A_PLAN = (
     "This dose is a prediction from the library's past plans. No beams deliver it, and it is not "
@@ -38,6 +38,7 @@ NOT_A_PLAN = (
 OUTLINES = "Targets are outlined, and organs dotted."
 HIGHEST_SHARE, EXCESS_SHARE = 1.1, 0.3  # Of the prescription: the least that the scales reach.
 PICTURED_REGIONS = 3
+REGION_REACH_MM = 70.0  # From the middle of its pictures to their edges.
 
 
 def write_prediction_report(
@@ -66,27 +67,33 @@ def hot_region_blocks(
     case: Case,
     predicted: PredictedDose,
 ) -> list[Block]:
-    """`case.dose` is the plan's. With no region, the pictures go through the highest target."""
+    """`case.dose` is the plan's. The last pictures are of the hottest place that is no region."""
     assert case.dose is not None
     top_gy, excess = max(match.prescription_gy.values()), excess_dose(case.dose, predicted)
-    shown: list[tuple[str, ArrayLike | None]] = [
-        (f"Region {n}", each.position_mm) for n, each in enumerate(regions[:PICTURED_REGIONS], 1)
-    ] or [("Target", None)]
+    shown = [
+        (f"Region {n}", np.array(each.position_mm))
+        for n, each in enumerate(regions[:PICTURED_REGIONS], 1)
+    ]
+    if len(regions) < PICTURED_REGIONS:
+        title = "Next hottest" if regions else "Hottest place"
+        shown.append((title, next_hottest(case.dose, predicted, numbered, top_gy)))
     page, grid = figure(len(shown), len(SHOWN_VIEWS), height=2.8, squeeze=False)
-    limit = EXCESS_SHARE * top_gy
-    for number, (row, (title, through)) in enumerate(zip(grid, shown, strict=True), 1):
+    limit, inside = EXCESS_SHARE * top_gy, Volume(numbered.grid, numbered.values > 0)
+    for row, (title, through) in zip(grid, shown, strict=True):
         for axes, view in zip(row, SHOWN_VIEWS, strict=True):
-            plane = target_plane(view, match.prescription_gy, case, through)
-            values = excess.resampled(plane, order=0).values
-            wash = _draw(axes, view, plane, case, match, values, "RdBu_r", (-limit, limit), "0.15")
-            draw_outline(axes, numbered.resampled(plane, 0, order=0).values == number, "#ffd500")
+            plane = slice_grid(
+                view, through, (through - REGION_REACH_MM, through + REGION_REACH_MM)
+            )
+            values = _known_values(excess, predicted.region, plane)
+            wash = _draw(axes, view, plane, case, match, values, "RdBu_r", (-limit, limit), "0.4")
+            draw_outline(axes, inside.resampled(plane, 0).values, "#ffd500")
             axes.set_title(f"{title}, {view}")
     page.colorbar(wash, ax=grid, label="Plan less prediction (Gy)", shrink=0.85, extend="both")
     rule = (
         f"A region (yellow) has at least {MIN_VOLUME_CC:g} cc in which the plan exceeds the "
         f"prediction by {UNCERTAINTIES:g} times the uncertainty, and by {MIN_EXCESS_SHARE:.0%} of "
         f"the prescription, even {DISTANCE_MM:g} mm away. Other beams than the library's can also "
-        "cause one."
+        "cause one, and a smaller excess is not listed. Each picture is centred on its place."
     )
     rows = [
         [
@@ -113,13 +120,20 @@ def _dose_picture(match: MatchResult, case: Case, predicted: PredictedDose) -> P
     for row, (title, (image, colours, highest)) in zip(grid, images.items(), strict=True):
         for axes, view in zip(row, SHOWN_VIEWS, strict=True):
             plane = target_plane(view, match.prescription_gy, case)
-            known = region.resampled(plane, 0).values
-            values = image.resampled(plane).values / np.where(known >= 0.5, known, np.nan)
+            values = _known_values(image, region, plane)
             wash = _draw(axes, view, plane, case, match, values, colours, (0, highest), "white")
             axes.set_title(f"{title}, {view}")
         page.colorbar(wash, ax=row, label="Gy", shrink=0.85)
     caption = "A plan's dose should lie within the uncertainty in four voxels out of five."
     return Picture.of(page, f"{caption} {OUTLINES}")
+
+
+def _known_values(image: Volume, region: Volume, plane: Grid) -> Array:
+    """Interpolated among the voxels of `region` that have a value; NaN elsewhere."""
+    is_known = region.values & np.isfinite(image.values)
+    known = Volume(image.grid, is_known).resampled(plane, 0).values
+    values = Volume(image.grid, np.where(is_known, image.values, 0)).resampled(plane).values
+    return np.asarray(values / np.where(known >= 0.5, known, np.nan))
 
 
 def _draw(

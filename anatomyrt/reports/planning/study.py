@@ -27,12 +27,11 @@ from anatomyrt.planning.autoplan.study.quality import (
     recovery_rows,
 )
 from anatomyrt.planning.autoplan.study.rules import (
-    DIFFERENCE_COLUMNS,
     ORGANS_MEAN,
     RULE_ARMS,
     RuleStudy,
     arm_title,
-    difference_rows,
+    difference_table,
     paired,
 )
 from anatomyrt.reports.page import Facts, Picture, Section, Table, Text, write_report
@@ -54,19 +53,23 @@ def write_study_report(path: Path, result: PlanningStudy | RuleStudy | QualitySt
 def _write_rule_study(path: Path, result: RuleStudy) -> None:
     design = {
         "Patients": result.patients,
-        "Dose grid (mm)": result.grid_mm or "as in an automatic plan",
+        "Dose grid": f"{result.grid_mm:g} mm" if result.grid_mm else "as in an automatic plan",
         "Coverage": "each plan is scaled so that its least covered target's D95% is prescribed",
         "Goals": "counted before that scaling",
-        "Organs": "the mean over a patient's organs, in Gy",
-        "Differences": "paired, with 95% intervals, between arms with the same sparing",
+        "Organs": "the mean over a patient's organs",
+        "Units": "doses in Gy, and MU for one fraction",
+        "Differences": "an arm minus another with the same sparing; paired, with 95% intervals",
         RULE_ARMS[CONTROL]: "the predictions' average for all: " + "; ".join(result.tightened),
     }
     skipped = [
         Text(f"{case} is left out. {why}", "warning") for case, why in result.skipped.items()
     ]
-    sections = [Section("Design", [Facts(design), *skipped, _gains(result)])]
+    sections = [
+        Section("Design", [Facts(design), *skipped]),
+        Section("Patient by patient", [_gains(result)]),
+    ]
     for name, count in {row.measure: row.patients for row in result.table}.items():
-        table = Table(DIFFERENCE_COLUMNS, difference_rows(result, name), f"{count} patients.")
+        table = Table(*difference_table(result, name), f"{count} patients.")
         sections.append(Section(name, [table]))
     subtitle = f"{result.protocol} protocol"
     write_report(path, "Study of the objectives", sections, subtitle, synthetic=result.synthetic)
@@ -83,8 +86,8 @@ def _gains(result: RuleStudy) -> Picture:
         axes.errorbar(gain.mean, place, xerr=gain.high - gain.mean, fmt="o", color=COLOURS[0])
     axes.axvline(0, color="black", linewidth=0.8)
     axes.set_yticks(range(len(arms)), map(arm_title, arms))
-    axes.set_xlabel(f"The organs' mean dose, less that of the arm {arm_title(first)} (Gy)")
-    axes.invert_yaxis()
+    axes.set_xlabel(f'Change in mean organ dose from "{arm_title(first)}" (Gy)')
+    axes.set_ylim(len(arms) - 0.5, -0.5)
     return Picture.of(page, "Each patient, and the mean with its 95% interval.")
 
 

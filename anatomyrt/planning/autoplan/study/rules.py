@@ -1,6 +1,7 @@
 """Every source of objectives on the same patients: each plan's measures, and paired differences."""
 
 from collections.abc import Sequence
+from itertools import compress
 from statistics import fmean
 
 import numpy as np
@@ -28,8 +29,8 @@ SPARING = "+sparing"
 """Ends the name of an arm that spares the organs beyond their objectives."""
 COMPARED_WITH = ("protocol", CONTROL, "default")
 DIFFERENCE_COLUMNS = (
-    *("Arm", "Mean", "Less the protocol", "Less the tightened template"),
-    *("Less the predicted DVHs", "Less no sparing"),
+    *("Arm", "Mean", "Against the protocol", "Against the tightened template"),
+    *("Against the predicted DVHs", "Against no sparing"),
 )
 ORGANS_MEAN = "Organs Dmean"
 SECONDS = "Processor seconds"
@@ -74,9 +75,9 @@ class RuleStudy(Result):
     report: str | None
 
 
-def difference_rows(study: RuleStudy, measure: str) -> list[list[str]]:
-    """One measure's table, under `DIFFERENCE_COLUMNS`."""
-    return [
+def difference_table(study: RuleStudy, measure: str) -> tuple[list[str], list[list[str]]]:
+    """One measure's header and rows, with no column for an arm that was not planned."""
+    rows = [
         [
             arm_title(row.arm),
             f"{row.mean:.2f}",
@@ -85,6 +86,8 @@ def difference_rows(study: RuleStudy, measure: str) -> list[list[str]]:
         for row in study.table
         if row.measure == measure
     ]
+    kept = [any(column) for column in zip(*rows, strict=True)]
+    return list(compress(DIFFERENCE_COLUMNS, kept)), [list(compress(row, kept)) for row in rows]
 
 
 def _compared_with(arm: str) -> list[str]:
