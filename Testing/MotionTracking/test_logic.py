@@ -75,7 +75,9 @@ def test_the_whole_job_runs_with_no_widget_and_a_panel_then_shows_it(host, logic
 
 def test_the_other_tasks_load_their_own_sample(host, monkeypatch, tmp_path):
     logic = host.open("MotionTracking").logic
-    monkeypatch.setattr("MotionTrackingLib.logic.SAMPLE", TINY | {"seconds": 24, "frame_points": 100})
+    monkeypatch.setattr(
+        "MotionTrackingLib.logic.SAMPLE", TINY | {"seconds": 24, "frame_points": 100}
+    )
     monkeypatch.setattr(slicer.app, "cachePath", str(tmp_path))
     logic.settings.vertices, logic.settings.interior = 300, False
     host.enter("task", TREAT)
