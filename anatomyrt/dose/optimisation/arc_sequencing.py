@@ -57,7 +57,7 @@ class Sectors:
             mu[intervals] = total / order.size
         ends = [np.pad(tips[:, own], ((0, 0), (1, 1), (0, 0)), "edge") for own in layout.intervals]
         tips = np.concatenate([(each[:, 1:] + each[:, :-1]) / 2 for each in ends], axis=1)
-        jaws = jaws_round(self.usable.any(axis=0), self._grid, machine)
+        jaws = jaws_round(np.asarray(self.usable.any(axis=0)), self._grid, machine)
         reach = self._reach(jaws, machine)
         return ArcApertures(tips, mu, 1, self._grid, reach, layout, jaws, mu, mu).constrained()
 
