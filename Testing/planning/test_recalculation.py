@@ -115,6 +115,25 @@ def test_an_open_field_gives_the_commissioned_dose_for_the_whole_course(cli, wat
     assert "no dose to compare" in (tmp_path / "report.html").read_text()
 
 
+def test_the_generic_beam_is_calibrated_as_the_guide_says():
+    assert tank_dose(generic_beam(), 100, 1000, [0], [15]) == pytest.approx(0.01, rel=0.002)
+    assert 0.97 * tank_dose(generic_beam(), 100, 985, [0], [15]) == pytest.approx(0.01, rel=0.002)
+
+
+def test_the_patients_structure_set_that_has_no_plan_is_passed_over(water, tmp_path):
+    earlier = pydicom.dcmread(water / "RS.dcm")
+    earlier.SOPInstanceUID = pydicom.uid.generate_uid()
+    (tmp_path / "patient").mkdir()
+    earlier.save_as(tmp_path / "patient" / "RS.dcm")
+    assert dose_of([water, tmp_path / "patient"], tmp_path / "out").values.max() > 1
+
+
+def test_an_energy_that_is_assumed_is_warned_of(cli, edited, tmp_path):
+    files = edited({"NominalBeamEnergy": None})
+    result = cli("plan", "recalculate", *files, "--spacing", 5, "-o", tmp_path / "out")
+    assert "6 MV was assumed" in result["warnings"][0]
+
+
 def test_wrong_monitor_units_are_shown_and_not_fitted_away(water, tmp_path):
     right = dose_of(water, tmp_path / "right")
     planned = Volume(right.grid, right.values * 0.8)

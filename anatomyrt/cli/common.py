@@ -63,6 +63,8 @@ def outline(result: Mapping[str, Any], indent: str = "") -> str:
             lines += [label, outline(value, indent + "  ")] if value else []
         elif isinstance(value, list) and value and isinstance(value[0], dict):
             lines += [label, table(list(value[0]), [row.values() for row in value])]
+        elif key == "notes":
+            lines += [indent + note for note in value]
         elif value != []:
             lines.append(f"{label}: {readable(value)}")
     return "\n".join(lines)

@@ -157,9 +157,17 @@ def read_case(
 
 
 def choose_case(
-    paths: list[Path], plan: str | None, need_dose: bool, sum_plans: bool, progress: Progress
+    paths: list[Path],
+    plan: str | None,
+    need_dose: bool,
+    sum_plans: bool,
+    progress: Progress,
+    need_plan: bool = False,
 ) -> tuple[CaseSource, list[str]]:
-    """The one case that `read_case` reads, and notes on the choice."""
+    """The one case that `read_case` reads, and notes on the choice.
+
+    With `need_plan`, a patient's structure sets that have no RT Plan are passed over.
+    """
     found = find_cases(paths, progress)
     sources = [source for source in found if not source.problem]
     named = {located(path) for path in paths}
@@ -185,6 +193,8 @@ def choose_case(
         sources = with_dose if need_dose and with_dose else sources
         if others := len(found) - len(sources):
             notes = [f"{others} other plan(s) or case(s) here have no usable dose: see inspect."]
+        if need_plan:
+            sources = [s for s in sources if not s.linked or s.linked.plan] or sources
     if len(sources) == 1:
         return sources[0], ["There is only one dose here to sum."] if sum_plans else notes
     parts = [source.linked for source in sources if source.linked]

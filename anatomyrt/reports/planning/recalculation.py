@@ -20,7 +20,7 @@ from anatomyrt.planning.recalculation import (
     RecalculationResult,
 )
 from anatomyrt.reports.page import Block, Facts, Picture, Section, Table, Text, write_report
-from anatomyrt.reports.plots import COLOURS, VIEWS, draw_slice, figure, slice_grid
+from anatomyrt.reports.plots import COLOURS, VIEWS, draw_outline, draw_slice, figure, slice_grid
 
 GAMMA_COLOURS = LinearSegmentedColormap.from_list(
     "gamma", [(0, "#1b4f8a"), (0.5, "#cfe6f5"), (0.5, "#ffb14e"), (1, "#c1121f")]
@@ -35,6 +35,7 @@ def write_recalculation_report(
     dose: Volume,
     maps: ComparisonMaps | None,
     dvhs: Mapping[str, Sequence[Dvh]],
+    body: Volume,
 ) -> None:
     warnings = [Text(line, "warning") for line in result.warnings]
     facts = {
@@ -44,7 +45,7 @@ def write_recalculation_report(
     }
     sections = [
         Section("Agreement", [*warnings, *_agreement(result.comparison, result.max_gy)]),
-        Section("Dose", [_slices(result, case, dose, maps)]),
+        Section("Dose", [_slices(result, case, dose, maps, body)]),
         Section("Structures", [*_histograms(dvhs, result), _metrics(result)]),
         Section("Beams", [_beams(result)]),
         Section("Assumptions", [Facts(facts), *map(Text, result.notes)]),
@@ -76,7 +77,7 @@ def _agreement(comparison: DoseComparison | None, max_gy: float) -> list[Block]:
 
 
 def _slices(
-    result: RecalculationResult, case: Case, dose: Volume, maps: ComparisonMaps | None
+    result: RecalculationResult, case: Case, dose: Volume, maps: ComparisonMaps | None, body: Volume
 ) -> Picture:
     top = max(result.max_gy, result.comparison.max_gy if result.comparison else 0)
     rows: list[tuple[str, Volume, Any, float, float]] = [
@@ -105,10 +106,13 @@ def _slices(
             visible = np.where(is_dose & (values < MIN_COMPARED * top), np.nan, values)
             opacity = 0.7 if is_dose and case.ct else 1.0
             image = axes.imshow(visible, cmap=colours, vmin=least, vmax=most, alpha=opacity)
+            if not case.ct:
+                draw_outline(axes, body.resampled(plane, outside=0).values, "grey")
             axes.set_title(view.capitalize() if row[0] is grid[0, 0] else "")
         page.colorbar(image, ax=row, label=label)
     place = ", ".join(f"{mm:.0f}" for mm in through)
-    return Picture.of(page, f"Through the high dose, at LPS ({place}) mm.")
+    outline = "" if case.ct else " The grey line encloses what was taken to be the patient."
+    return Picture.of(page, f"Through the high dose, at LPS ({place}) mm.{outline}")
 
 
 def _histograms(dvhs: Mapping[str, Sequence[Dvh]], result: RecalculationResult) -> list[Picture]:

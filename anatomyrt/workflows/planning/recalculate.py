@@ -174,7 +174,9 @@ def recalculate_plan(
             from anatomyrt.reports.planning.recalculation import write_recalculation_report
 
             progress(0.9, "Writing the report")
-            write_recalculation_report(scratch / REPORT_FILE, result, patient, dose, maps, dvhs)
+            write_recalculation_report(
+                scratch / REPORT_FILE, result, patient, dose, maps, dvhs, inside
+            )
         written = sorted(str(output / path.name) for path in scratch.iterdir())
     return replace(result, files=written)
 
@@ -198,7 +200,7 @@ def _read(
         raise InputError("There is no whole RT Plan here: add the one to recalculate.")
     # A lone plan that cannot be modelled is refused first, whatever else is missing.
     read = {plan.path: _modelled(read_beams(plan.path), model) for plan in found if len(found) == 1}
-    source, notes = choose_case(paths, options.plan, False, False, silent)
+    source, notes = choose_case(paths, options.plan, False, False, silent, need_plan=True)
     beams, warnings, fraction_groups = [], [], 0
     for plan in _plans(source, found):
         own = read.get(plan.path) or _modelled(read_beams(plan.path), model)
@@ -224,6 +226,11 @@ def _read(
         notes.append("The case's dose is one session's, so one fraction was calculated.")
     if not all(beam.position or case.position for beam in beams):
         notes.append(ASSUMED_POSITION)
+    if not all(beam.energy_mv for beam in beams):
+        warnings.append(
+            f"Not every beam states its energy, so the beam model's {model.energy_mv:g} MV was "
+            "assumed."
+        )
     beams = [replace(beam, position=beam.position or case.position or "HFS") for beam in beams]
     return replace(case, notes=(*case.notes, *notes)), beams, warnings
 
