@@ -109,7 +109,7 @@ class Matcher:
             levels = " and ".join(f"{gy:g}" for gy in dict.fromkeys(roles.levels_gy.values()))
             reasons.append(
                 f"No plan in the library is comparable to {levels} Gy in "
-                f"{roles.fractions} fractions, so no dose is predicted."
+                f"{roles.fractions} fractions."
             )
         if (best := ranking.matches[0].dice) < MIN_DICE:
             reasons.append(f"The best target Dice is only {best:.2f}.")

@@ -110,8 +110,8 @@ def require_unchanged(
     case_options: CaseOptions, search: SearchOptions | None, rule: str | None = None
 ) -> None:
     """Refuse the options that would contradict a saved match."""
-    chosen = rule or case_options.prescription_gy or case_options.fractions or case_options.names
+    if rule:
+        raise InputError("A saved match fixes the rule: change it in the match's review instead.")
+    chosen = case_options.prescription_gy or case_options.fractions or case_options.names
     if chosen or search not in (None, SearchOptions()):
-        raise InputError(
-            "A saved match fixes the rule, search, prescription and names: leave those out."
-        )
+        raise InputError("A saved match fixes the search, prescription and names: leave those out.")

@@ -194,7 +194,9 @@ def _on_own_grid(
     grid, notes = predicted.region.grid, predicted.notes
     beyond = ~own.grid.contains(grid.centres(predicted.region.values))
     if (cc := beyond.sum() * grid.voxel_mm3 / 1000) >= MIN_NOTED_CC:
-        notes += (f"The dose is on the grid of the case's own, which leaves out {cc:.0f} cc.",)
+        notes += (
+            f"The prediction is on the patient's dose grid, which cuts off {cc:.0f} cc of it.",
+        )
     return replace(_resampled(predicted, own.grid), notes=notes)
 
 
