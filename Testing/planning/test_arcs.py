@@ -146,6 +146,12 @@ def test_the_export_is_valid(folder, technique):
     assert b"Error" not in done.stderr
 
 
+def test_arcs_are_typed_alike_everywhere():
+    listed = arcs_of("vmat", ["181:30", "30:181"])
+    assert arcs_of("vmat", "181:30,30:181") == arcs_of("vmat", " 181:30; 30:181;") == listed
+    assert arcs_of("vmat", "3") == arcs_of("vmat", 3)
+
+
 def sectors_round(target, machine, arcs=2):
     layout = ArcLayout(arcs_of("vmat", arcs))
     fields = [Field.aimed((0, 0, 0), angle, 0, 10) for angle in layout.gantry_deg]

@@ -85,6 +85,18 @@ def test_derived_structures_are_judged_and_one_without_its_parts_is_not(check):
     assert "SpinalCord_PRV05 cannot be made: no SpinalCord was found." in check.notes
 
 
+def test_lungs_without_an_itv_are_judged_less_the_gtv():
+    shapes = renamed(patient(0), Bladder="Lungs", Rectum=None)
+    lungs, protocol = shapes.structures["Lungs"], read_protocol("lung-sbrt")
+    tumour = ellipsoid("GTV", sum(lungs.bounds) / 2, (12, 12, 12))
+    case = with_derived(with_structures(shapes, tumour), protocol)
+    made = case.structures["Lungs-ITV"]
+    assert made.definition == "Lungs - GTV"
+    assert lungs.volume_cc - made.volume_cc == pytest.approx(tumour.volume_cc, rel=0.25)
+    assert "There is no ITV, so Lungs-ITV leaves out only the GTV." in case.notes
+    assert "Lungs-ITV" not in with_derived(shapes, protocol).structures
+
+
 def test_a_hard_limit_within_its_variation_never_passes_silently(check):
     assert check.hard_limits_met
     assert headline(check).startswith("A hard limit is met only within its acceptable variation.")

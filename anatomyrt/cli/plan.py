@@ -354,7 +354,6 @@ def _plan_text(result: "PlanResult") -> str:
 @click.option(
     "--arcs",
     metavar="N | START:STOP,...",
-    callback=lambda _, __, text: text and (int(text) if text.isdecimal() else text.split(",")),
     help="How many full arcs, or each one's gantry angles.  [default: 2]",
 )
 @click.option("--segments", type=int, default=12, help="The most for each field.")

@@ -5,6 +5,7 @@ at the middle angle, and a few leaf positions along the way. Arcs that pass the 
 those fields, so a second arc costs no more dose calculation.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -51,16 +52,24 @@ class Arc:
         return np.linspace(low, high, groups * ARCS.coarse_intervals + 1).round(2)
 
 
+def typed_arcs(arcs: int | Sequence[str] | None) -> int | Sequence[str] | None:
+    """Text is a number of full arcs, or such as "181:30, 30:181". Anything else stays."""
+    if not isinstance(arcs, str):
+        return arcs
+    return int(arcs) if arcs.strip().isdecimal() else re.findall(r"[^,;\s][^,;]*", arcs) or None
+
+
 def arcs_of(technique: str, arcs: int | Sequence[str] | None = None) -> tuple[Arc, ...]:
     """None for step and shoot. `arcs` counts full ones, there and back, or gives "START:STOP"."""
     if technique.lower() not in TECHNIQUES:
         hint = Hint(f"choose {' or '.join(TECHNIQUES)}", "technique")
         raise InputError(f"There is no technique {technique!r}", hint)
+    arcs = typed_arcs(arcs)
     if technique.lower() == "imrt":
         if arcs is not None:
             raise InputError("Step and shoot has no arcs", Hint("plan arcs", "technique", "vmat"))
         return ()
-    arcs = DEFAULT_ARCS if arcs is None else [arcs] if isinstance(arcs, str) else arcs
+    arcs = DEFAULT_ARCS if arcs is None else arcs
     count = arcs if isinstance(arcs, int) else len(arcs)
     if not 1 <= count <= MAX_ARCS:
         raise InputError(f"A plan cannot have {count} arcs", Hint(f"give 1 to {MAX_ARCS}", "arcs"))

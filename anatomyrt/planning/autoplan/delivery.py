@@ -18,6 +18,7 @@ from anatomyrt.dose.optimisation.beamlets import Beamlets, FieldTooSmall, open_b
 from anatomyrt.dose.optimisation.sequencing import Segments, sequence, split_columns
 from anatomyrt.dose.optimisation.settings import ARCS, CAUTIOUS, PROMPT, Patience, Steps
 from anatomyrt.dose.optimisation.solver import Solver, Variables
+from anatomyrt.errors import Hint
 from anatomyrt.geometry.grid import Volume
 from anatomyrt.planning.autoplan.beams import metal_in_front
 from anatomyrt.planning.autoplan.density import metal_error
@@ -90,7 +91,7 @@ class BeamSetup:
         )
         fields = _fields(patient, beams, settings)
         self.beamlets, self.usable = open_beamlets(fields, targets, settings.linac)
-        _refuse_implants(patient, beams)
+        _refuse_implants(patient, beams, bool(settings.arcs))
         self.engine = PatientDose(patient, fields, settings, is_arc=bool(settings.arcs))
 
     def dose(self, segments: Segments) -> Volume:
@@ -98,11 +99,13 @@ class BeamSetup:
         return self.engine.final(fine.grid, fine.fluence())
 
 
-def _refuse_implants(patient: PatientModel, beams: Sequence[Beam]) -> None:
+def _refuse_implants(patient: PatientModel, beams: Sequence[Beam], is_arc: bool) -> None:
     """A CT cannot tell titanium from steel, which takes twice as much out of a beam."""
     for beam in beams:
         if len(crossed := metal_in_front(patient, beam)):
-            raise metal_error(f"The beam at gantry {beam.gantry_deg % 360:.0f}", crossed)
+            subject = f"{'An arc' if is_arc else 'The beam'} at gantry {beam.gantry_deg % 360:.0f}"
+            hints = [Hint("end the arcs short of it", "arcs", "START:STOP")] * is_arc
+            raise metal_error(subject, crossed, *hints)
 
 
 def deliver(

@@ -60,12 +60,13 @@ def in_front(field: Field, points: Array, targets: Array) -> Array:
     return np.asarray(points[along < [depths[ray].max(initial=0) for ray in rays]])
 
 
-def metal_error(beam: str, crossed: Array) -> InputError:
+def metal_error(beam: str, crossed: Array, *hints: Hint) -> InputError:
     """For a beam, named as a sentence's subject, and the (n, 3) points of metal that it crosses."""
     place = ", ".join(f"{mm:.0f}" for mm in np.median(crossed, axis=0))
     return InputError(
         f"{beam} crosses metal near LPS ({place}) mm, whose density the CT cannot give",
         Hint("assign one (titanium is 3.76, steel 6.63)", "densities", f"{METAL}=VALUE"),
+        *hints,
     )
 
 

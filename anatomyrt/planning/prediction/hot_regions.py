@@ -117,5 +117,5 @@ def hot_regions_verdict(regions: list[HotRegion]) -> str:
     first, count = regions[0], len(regions)
     return (
         f"Hotter than predicted in {count} region{'s' * (count > 1)}: most of all by "
-        f"{first.excess_gy:.1f} Gy over {first.volume_cc:.1f} cc of {first.place}."
+        f"{first.excess_gy:.1f} Gy over {first.volume_cc:.1f} cc that reach {first.place}."
     )

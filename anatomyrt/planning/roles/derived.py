@@ -8,7 +8,13 @@ from anatomyrt.errors import Hint, InputError
 from anatomyrt.geometry.margins import combined, with_margin
 from anatomyrt.geometry.structure import Structure
 from anatomyrt.planning.case import Case
-from anatomyrt.planning.definitions import Expression, Margin, operands, parse_definition
+from anatomyrt.planning.definitions import (
+    Combination,
+    Expression,
+    Margin,
+    operands,
+    parse_definition,
+)
 from anatomyrt.planning.names import TARGET_TYPES, sides_of, standard_name
 from anatomyrt.planning.protocol import Protocol, Role
 from anatomyrt.planning.roles.levels import level_of, pair_levels
@@ -72,6 +78,7 @@ class _Maker:
             if not drawn[0].definition and definition != name:
                 self.notes.append(f"{name} is taken as drawn, not made as {definition}.")
             return drawn
+        definition = self._less_drawn_tumour(name, definition)
         self._depth_in_targets += is_level
         try:
             made = self._evaluate(parse_definition(definition))
@@ -95,6 +102,26 @@ class _Maker:
         how = "" if definition == name else f" as {definition}"
         self.notes.append(f"{name} was made{how}: {structure.volume_cc:.1f} cc.")
         return [structure] if structure.volume_cc else []
+
+    def _less_drawn_tumour(self, name: str, definition: str) -> str:
+        """An organ less a missing CTV or ITV is taken less the GTV, so no hot part is left out."""
+        role = self._roles.get(name)
+        if not role or role.dose_gy or role.level:
+            return definition
+        match parse_definition(definition):
+            case Combination(str(organ), "-", str(tumour)) if standard_name(tumour) in (
+                "CTV",
+                "ITV",
+            ):
+                if (
+                    standard_name(organ) in TARGET_TYPES
+                    or self.find(tumour)
+                    or not self.find("GTV")
+                ):
+                    return definition
+                self.notes.append(f"There is no {tumour}, so {name} leaves out only the GTV.")
+                return f'"{organ}" - GTV' if set(organ) & set("+-&") else f"{organ} - GTV"
+        return definition
 
     def _evaluate(self, expression: Expression) -> Structure:
         if isinstance(expression, str):

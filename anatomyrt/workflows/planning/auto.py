@@ -11,7 +11,7 @@ from pathlib import Path
 from anatomyrt.arguments import checked
 from anatomyrt.arrays import Device
 from anatomyrt.dose.dvh.histogram import CURVE_PERCENTS, Dvh
-from anatomyrt.dose.optimisation.arcs import arcs_of
+from anatomyrt.dose.optimisation.arcs import arcs_of, typed_arcs
 from anatomyrt.errors import InputError
 from anatomyrt.geometry.grid import Volume
 from anatomyrt.io.beam_files import read_beam, read_ct_curve
@@ -181,7 +181,7 @@ def plan_case(
         read_ct_curve(curve),
         read_machine(machine) if machine else None,
         arcs_of(options.technique, options.arcs),
-        has_stated_arcs=isinstance(options.arcs, Sequence),
+        has_stated_arcs=isinstance(typed_arcs(options.arcs), Sequence),
     )
     with open_source(library) as source:
         protocol = source.protocol
