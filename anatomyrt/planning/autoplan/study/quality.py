@@ -16,7 +16,10 @@ QUALITY_ARMS = {LAX: "Goals alone", PLANNER: "Planner", **RULE_ARMS, BEST: "Best
 ORGANS = ("Rectum", "Bladder")
 METRICS = ("Dmean", "V45Gy[%]", V50)
 HOMOGENEITY = f"{TARGET} HI[%]"
-RECOVERY_COLUMNS = ("Arm", HOMOGENEITY, *(text for m in METRICS for text in (m, "Gap closed")))
+RECOVERY_COLUMNS = (
+    *("Arm", HOMOGENEITY),
+    *(text for m in METRICS for text in (m + "[Gy]" * (m == "Dmean"), "Gap closed")),
+)
 # These were fixed before any result was seen.
 LAXNESS_BETA = (1, 2)
 """Planners' scores are skewed: most are near the best, with a long tail of poor ones."""
