@@ -15,6 +15,7 @@ from Testing.KnowledgePlanning.small_clinic import write_clinic
 
 SAVED = json.loads(Path(__file__).with_name("format-1.scene").read_bytes())
 OVERRIDES = {"SpinalCord Dmax": 43.0}
+RETITLED = {"Prescription (Gy)": "Gy"}
 
 
 def digest(*values):
@@ -77,7 +78,10 @@ def test_it_opens_with_every_step_table_and_decision(host, reopen):
     assert [step.stage.done for step in panel.steps.values() if step.number] == [True] * 5
     assert not errors(panel)
     for table in ("cases", "rejected", "plan_files", "structures", "patient_files", "goals"):
-        assert sorted(map(str, host.rows(table))) == sorted(map(str, SAVED["tables"][table]))
+        shown, saved = host.rows(table), SAVED["tables"][table]
+        if table == "cases":
+            saved = [{RETITLED.get(title, title): row[title] for title in row} for row in saved]
+        assert sorted(map(str, shown)) == sorted(map(str, saved))
     for table, column in (("matches", "Status"), ("matches", "Target"), ("objectives", "Value")):
         assert [r[column] for r in host.rows(table)] == [r[column] for r in SAVED["tables"][table]]
     assert panel.logic.match().review.overrides == OVERRIDES

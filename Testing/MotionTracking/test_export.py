@@ -9,10 +9,7 @@ from anatomyrt.io.cases import read_case
 from anatomyrt.io.model_file import read_model
 from anatomyrt.io.tables import read_table
 from Testing.host.checks import errors
-from Testing.MotionTracking.actions import (
-    decisions,
-    true_centre,
-)
+from Testing.MotionTracking.actions import decisions, true_centre
 
 
 def named(sample):
