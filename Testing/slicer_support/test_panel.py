@@ -272,6 +272,19 @@ def test_changed_input_makes_results_and_approvals_stale(host, panel):
     assert panel.logic.decisions.get("phantom", make.fingerprint).stale
 
 
+def test_a_refresh_looks_at_inputs_once_unless_it_changes_them(host, panel, monkeypatch):
+    make, looks = panel.logic.phantoms, []
+    monkeypatch.setattr(make, "inputs", lambda: looks.append(1) or panel.state["count"])
+    pretend_made(host, panel)
+    looks.clear()
+    panel.refresh()
+    assert len(looks) == 1
+    with panel.state.remembering():
+        assert make.done
+        panel.state["count"] = 2
+        assert make.stale
+
+
 def test_saved_scene_reopens_with_settings_results_and_decisions(host, panel, tmp_path):
     host.enter("volume", add_volume(host))
     host.enter("count", 3)

@@ -2,17 +2,19 @@
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, is_dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import slicer
 
 from anatomyrt.slicer_support import desktop
 from anatomyrt.slicer_support.desktop import Node
 
+T = TypeVar("T")
 NODE_CLASS = "vtkMRMLScriptedModuleNode"
 
 
@@ -23,6 +25,26 @@ class State:
         self.module_name = module_name
         self.defaults: dict[str, Any] = {}
         self._records: dict[str, tuple[str, Any]] = {}
+        self._remembered: dict[str, Any] = {}
+        self._is_remembering = False
+
+    @contextmanager
+    def remembering(self) -> Iterator[None]:
+        """For work that takes no events and changes no input node or file, such as a refresh."""
+        self._is_remembering = True
+        try:
+            yield
+        finally:
+            self._is_remembering = False
+            self._remembered.clear()
+
+    def remembered(self, name: str, compute: Callable[[], T]) -> T:
+        """While `remembering`, it is computed once until a value or a reference is changed."""
+        if not self._is_remembering:
+            return compute()
+        if name not in self._remembered:
+            self._remembered[name] = compute()
+        return self._remembered[name]
 
     @property
     def parameter_node(self) -> Node:
@@ -45,9 +67,11 @@ class State:
         return json.loads(text) if text else self.defaults.get(key)
 
     def __setitem__(self, key: str, value: Any) -> None:
+        self._remembered.clear()
         self.parameter_node.SetParameter(key, json.dumps(value, default=str))
 
     def __delitem__(self, key: str) -> None:
+        self._remembered.clear()
         self.parameter_node.UnsetParameter(key)
 
     def record(self, key: str, kind: Any, upgrade: Callable[[Any], Any]) -> Any:
@@ -73,6 +97,7 @@ class State:
         return self.parameter_node.GetNodeReference(key)
 
     def set_node(self, key: str, node: Node | None) -> None:
+        self._remembered.clear()
         self.parameter_node.SetNodeReferenceID(key, node.GetID() if node else None)
 
 
@@ -105,4 +130,4 @@ class Decisions:
         return Decision(verdict, comment, time, stale=judged != basis)
 
     def _stored(self) -> dict[str, list[str]]:
-        return self._state[self._key] or {}
+        return self._state.remembered(self._key, lambda: self._state[self._key] or {})

@@ -26,7 +26,9 @@ class Corrections:
 
     def changed(self) -> dict[float, dict[str, str]]:
         """By phase, the fingerprint of each segment that is new or was edited."""
-        by_phase = {percent: self._changed_on(percent) for percent in self._scan.percents}
+        by_phase = self._state.remembered(
+            "corrections", lambda: {each: self._changed_on(each) for each in self._scan.percents}
+        )
         return {percent: segments for percent, segments in by_phase.items() if segments}
 
     def editable(self, percent: float, contours: dict[str, Structure]) -> Node:

@@ -167,13 +167,14 @@ class Panel(Generic[L]):
             return
         self.controls.refreshing = True
         try:
-            for update in self.controls.bindings:
-                update()
-            upcoming = self._accordion.upcoming()
-            for step in self.steps.values():
-                step.update(is_next=step is upcoming)
-            if not self.busy:
-                self._accordion.lead_to(upcoming)
+            with self.state.remembering():  # Each step asks whether all before it still hold.
+                for update in self.controls.bindings:
+                    update()
+                upcoming = self._accordion.upcoming()
+                for step in self.steps.values():
+                    step.update(is_next=step is upcoming)
+                if not self.busy:
+                    self._accordion.lead_to(upcoming)
         finally:
             self.controls.refreshing = False
 

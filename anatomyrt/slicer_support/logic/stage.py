@@ -123,7 +123,10 @@ class Stage(Generic[R]):
 
     def digest(self) -> str:
         """The fingerprint that a result made now would have."""
-        return fingerprints.of_value([self.inputs(), [stage.fingerprint for stage in self.needs]])
+        return self.state.remembered(
+            f"{self.key}.digest",
+            lambda: fingerprints.of_value([self.inputs(), [s.fingerprint for s in self.needs]]),
+        )
 
     def finish(self, result: R, fingerprint: str = "") -> None:
         """Store a result, made from the present inputs unless a fingerprint says otherwise."""
