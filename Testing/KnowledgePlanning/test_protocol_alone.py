@@ -12,11 +12,7 @@ from anatomyrt.io.machine_file import read_machine
 from anatomyrt.io.protocol_file import read_protocol
 from anatomyrt.slicer_support.scene import segmentations, volumes
 from Testing.host.checks import errors
-from Testing.KnowledgePlanning.small_clinic import (
-    RECALCULATING,
-    centre,
-    wash,
-)
+from Testing.KnowledgePlanning.small_clinic import RECALCULATING, centre, chart, wash
 from Testing.planning.small_pelvis import patient
 
 GOALS = """Structure,Goal,Priority,Variation,Definition
@@ -103,6 +99,9 @@ def test_a_spreadsheet_leads_to_an_exported_plan_that_recalculates_and_starts_a_
     assert np.abs(difference.values).mean() < 0.1
     host.enter("right", "Gamma")
     assert wash(host, "ComparedAxial").GetName() == "Gamma"
+    assert chart(host).GetTitle() == "Recalculated; Planned dashed"
+    listed = [row["Structure"] for row in host.rows("recalculated")]
+    assert listed.index("SpinalCord") < listed.index("zNear")
     host.enter("linac_machine", "From an RT Plan or a file")
     host.enter("linac_machine_file", folder / "dicom" / "RP.dcm")
     host.enter("linac_machine_copy", files / "linac")

@@ -8,6 +8,7 @@ from slicer.i18n import tr as _
 from anatomyrt.io.images import read_volume
 from anatomyrt.io.storage.raw import read_raw_case
 from anatomyrt.planning.case import Case
+from anatomyrt.planning.names import possible_names, standard_name
 from anatomyrt.slicer_support import desktop, fingerprints
 from anatomyrt.slicer_support.logic import sources
 from anatomyrt.slicer_support.logic.jobs import Job, scratch_folder
@@ -74,9 +75,10 @@ class RecalculationStage(ShownStage[SavedRecalculation]):
         return "" if has_folder else _("Choose the folder that holds the RT Plan.")
 
     def structures(self) -> list[str]:
-        """The hottest first."""
+        """The hottest first, and known targets and organs before rings and other names."""
         doses = self.result.result.structures if self.result else {}
-        return sorted(doses, key=lambda name: -(doses[name].recalculated["Dmean"] or 0))
+        hottest = sorted(doses, key=lambda name: -(doses[name].recalculated["Dmean"] or 0))
+        return sorted(hottest, key=lambda name: not (standard_name(name) or possible_names(name)))
 
     def forget_last_patient(self) -> None:
         """Clear the settings of another patient, unless they have been changed since."""

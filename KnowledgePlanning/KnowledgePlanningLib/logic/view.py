@@ -179,6 +179,8 @@ class PlanningView(View):
         curves = {key: each for stage in stages for key, each in stage.curves().items()}
         bands = {name: band for stage in stages for name, band in stage.bands().items()}
         keys = [self.left] * (self.left != AUTOMATIC) if live else [self.left, self.right]
+        if GAMMA in keys:
+            keys = [PLANNED, RECALCULATED]
         if PREDICTED in curves and not {PREDICTED, CLINICAL} & set(keys):
             keys = [PREDICTED, *keys]  # Matches alone predict DVHs, but no 3D dose.
         plans = [(LABELS[key], curves[key]) for key in keys if curves.get(key)]
@@ -212,7 +214,7 @@ class PlanningView(View):
         first = self.left, left.case or LABELS[self.left], left
         if not right:
             return dict.fromkeys(SLICES, first)
-        second = self.right, right.case or LABELS[self.right], right
+        second = self.right, f"{LABELS[self.right]} {right.case}".strip(), right
         both = [*left.contours, *right.contours]
         if not all(doses):  # Both patients' outlines, on the left one's CT.
             first = *first[:2], Layer(left.ct, both, left.wash)

@@ -19,6 +19,7 @@ class AcceptStep(Step[KnowledgePlanningLogic, AcceptStage]):
 
     def build(self, form: Form) -> None:
         logic, add = self.logic, self.stage.add
+        self._patient = form.note("accepted_patient")
         self._new = form.group("new_library_row")
         tip = _("A new file, or a library of this protocol. Left empty, one in your documents.")
         self._new.path(S.new_library, _("Library"), tip, [_("Libraries") + " (*.library)"])
@@ -55,6 +56,9 @@ class AcceptStep(Step[KnowledgePlanningLogic, AcceptStage]):
 
     def refresh(self) -> None:
         library, added = self.logic.library, self.stage.result
+        patient = self.logic.patient.result
+        text = _("The loaded patient is {id}.")
+        self._patient.show(text.format(id=patient.case) if patient else "")
         self._new.widget.visible = not library.is_library
         self._use.widget.visible = bool(added) and not library.is_library
         self._outcome.show(*_outcome(added) if added else ("",))

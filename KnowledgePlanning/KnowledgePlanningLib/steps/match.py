@@ -156,7 +156,7 @@ class MatchStep(Step[KnowledgePlanningLogic, MatchStage]):
 
 
 def _describe(row: RankedCase, patient_gy: float) -> str:
-    text = _("Numbers are overlaps (Dice). This plan: {gy:g} Gy in {count} fractions.")
+    text = _("Numbers are overlaps (Dice). This match: {gy:g} Gy in {count} fractions.")
     lines = [text.format(gy=row.prescription_gy, count=row.fractions)]
     if row.prescription_gy != patient_gy:
         lines.append(_("Shown scaled to {gy:g} Gy.").format(gy=patient_gy))

@@ -1,5 +1,6 @@
 """Above the steps: the task, and what the views show."""
 
+import qt
 from slicer.i18n import tr as _
 
 from anatomyrt.slicer_support.gui.form import Form
@@ -8,6 +9,9 @@ from KnowledgePlanningLib.logic import KnowledgePlanningLogic
 from KnowledgePlanningLib.logic.settings import PLANES
 from KnowledgePlanningLib.logic.settings import PlanningSettings as S
 from KnowledgePlanningLib.logic.view import ALL_STRUCTURES, LABELS, PlanningView
+
+LAYER_CHARACTERS = 7
+"""Qt's width for "Recalculated". The structure gets the rest, as its name ends in its side."""
 
 
 class ViewControls(ViewStep[KnowledgePlanningLogic, PlanningView]):
@@ -22,6 +26,10 @@ class ViewControls(ViewStep[KnowledgePlanningLogic, PlanningView]):
         structure = shown.choice(S.structure, "", tip, view.structures, view.show, texts)
         texts = dict(zip(PLANES, (_("Axial"), _("Sagittal"), _("Coronal")), strict=True))
         plane = shown.choice(S.plane, "", _("The slices' plane."), then=view.show, texts=texts)
+        plane.setSizeAdjustPolicy(qt.QComboBox.AdjustToContents)
+        structure.setSizePolicy(qt.QSizePolicy.Expanding, qt.QSizePolicy.Fixed)
+        for box in (left, right):
+            box.minimumContentsLength = LAYER_CHARACTERS
         shown.row(left, right, structure, plane)
         super().build(form)
 

@@ -14,7 +14,7 @@ from MotionTrackingLib.logic.check import CheckStage
 from MotionTrackingLib.logic.settings import TEXTS, MotionSettings
 
 COLUMNS = (_("Phase"), _("Slice"), _("z (mm)"), _("Strength"), _("At the level of"))
-DOMES = {"left": _("{mm:.0f} mm left"), "right": _("{mm:.0f} mm right")}
+DOMES = {"left": _("{mm:.0f} mm on the left"), "right": _("{mm:.0f} mm on the right")}
 
 
 class CheckStep(ContourStep[CheckStage]):

@@ -24,7 +24,7 @@ S = TypeVar("S", bound=ExportStage[Any])
 DEFORMATION_COLUMNS = (
     _("Phase"),
     _("Lung\nJacobian"),
-    _("Folding"),
+    _("No folding"),
     _("Round trip\n95% (mm)"),
     _("Consistency"),
 )
