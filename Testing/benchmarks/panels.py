@@ -1,81 +1,81 @@
-"""How quickly MotionTracking updates the scene, rendering aside. The target is 20 a second."""
+"""MotionTracking's buttons, and how quickly it updates the scene. The target is 20 a second."""
 
 import tempfile
 import time
-from functools import cache
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+from PySide6.QtCore import QEventLoop
+from PySide6.QtWidgets import QApplication
 
 from anatomyrt.geometry.surface import Surface
 from anatomyrt.io.images import write_volume
 from anatomyrt.phantoms.thorax import Thorax
+from anatomyrt.workflows.motion.phantom import thorax_phantom
+from Testing.benchmarks.buttons import ButtonTimer, worker_seconds
 from Testing.benchmarks.harness import Timing
-from Testing.host.application import Application, provide_imports
-from Testing.host.driver import Host
 
-UPDATES, RATE_HZ, FRAME_POINTS = 200, 20, 50_000
-
-
-@cache
-def _application():
-    """One for each process, with its home folder."""
-    provide_imports()
-    home = tempfile.TemporaryDirectory()
-    return Application(Path(home.name)), home
-
-
-def open_host():
-    return Host(_application()[0])
+UPDATES, RATE_HZ, FRAME_POINTS, CYCLE = 200, 20, 50_000, 2
 
 
 def run(large):
-    phantom = Thorax.cycle(2)
-    fourdct = phantom.fourdct((1, 1, 2.14) if large else 5)
-    size = " x ".join(map(str, fourdct.phases[0].ct.grid.shape[::-1]))
     with tempfile.TemporaryDirectory() as scratch:
         home = Path(scratch)
-        for phase in fourdct.phases:
-            write_volume(home / f"4dct/ct_{phase.percent:02g}.nrrd", phase.ct)
-            write_volume(
-                home / f"contours/GTV_phase{phase.percent:02g}.nrrd", phase.structures["GTV"].shape
-            )
-        host = open_host()
-        panel = host.open("MotionTracking")
-        host.enter("fourdct_folder", home / "4dct")
-        pause = longest_pause(host, "load_fourdct")
-        host.enter("contours_source", "Folder")
-        host.enter("contours_folder", home / "contours")
-        host.click("interior")
-        pause = max(pause, longest_pause(host, "build_model"), longest_pause(host, "validate"))
-        browser = panel.logic.scan.browser
-        timings = [
-            _timing(f"Playback update, {size}", host, [browser.SelectNextItem] * UPDATES),
-            _live(host, phantom),
-            Timing(f"Longest pause to load, build and validate, {size}", "panel", pause),
-        ]
-        host.finish()
-    return timings
+        made = thorax_phantom(home / "thorax", CYCLE, (1, 1, 2.14) if large else (5, 5, 5))
+        timer = ButtonTimer("MotionTracking", " x ".join(map(str, made.size)))
+        timer.panel.logic.settings.export_folder = home / "exports"
+        timer.host.enter("fourdct_folder", made.fourdct)
+        timer.press("load_fourdct")
+        _build(timer)
+        _manage(timer, home)
+        _treat(timer, made)
+        return timer.finish()
 
 
-def longest_pause(host, button):
-    """Of the event loop, from the click until the results are in the scene."""
-    panel, pauses = host.application.selected.panel, []
-    action = host.widget(button).click
-    while not pauses or panel.busy:
-        start = time.perf_counter()
-        action()
-        pauses.append(time.perf_counter() - start)
-        action = host.settle
-        time.sleep(0.02)
-    return max(pauses)
+def _build(timer):
+    timer.press("build_model")
+    updates = [timer.panel.logic.scan.browser.SelectNextItem] * UPDATES
+    _time_updates(timer, f"Playback update, {timer.size}", updates)
+    timer.select("motion", 1)
+    timer.press("validate")
+    timer.select("scores", 0)
+    timer.press("accept_passing", "reject")
+    timer.select("scores", 0)
+    timer.press("accept", "export", "correct")
+    timer.host.open("MotionTracking")
 
 
-def _live(host, phantom):
+def _manage(timer, home):
+    from Testing.MotionTracking.actions import MANAGE, dose_round, true_centre
+
+    timer.choose("task", MANAGE)
+    timer.press("check_run", "strategies_run")
+    timer.select("strategies_table", 1)
+    timer.press("decision_export", "images_export")
+    write_volume(home / "dose.nrrd", dose_round(true_centre(25)))
+    timer.host.enter("dose_file", home / "dose.nrrd")
+    timer.press("dose_export")
+
+
+def _treat(timer, made):
+    from Testing.MotionTracking.actions import TREAT
+
+    host = timer.host
+    timer.choose("task", TREAT)
+    host.enter("frames", made.frames)
+    timer.press("recording_export")
+    _live(timer, Thorax.cycle(CYCLE))
+    host.enter("day", made.fourdct)
+    timer.press("adapt")
+
+
+def _live(timer, phantom):
+    """The worker's time is known only once it has stopped, and includes its start."""
     from anatomyrt.slicer_support.scene import models
-    from Testing.MotionTracking.actions import TREAT, Clock, start_live
+    from Testing.MotionTracking.actions import Clock, start_live
 
+    host = timer.host
     camera, clock = host.scene.AddNewNodeByClass(models.MODEL), Clock()
 
     def frames():
@@ -88,26 +88,25 @@ def _live(host, phantom):
         answered = session.frames
         camera.SetAndObservePolyData(mesh)
         while session.frames == answered:
-            time.sleep(0.001)
-            host.settle()
+            QApplication.processEvents(QEventLoop.WaitForMoreEvents)
 
-    host.enter("task", TREAT)
     host.enter("live_source", "Model node (a camera)")
     host.enter("skin_node", camera)
     with patch("MotionTrackingLib.gui.feeds.clock", clock):
-        session = start_live(host)
-        timing = _timing(f"Live update, {FRAME_POINTS:,} points", host, frames())
+        session, before = start_live(host), worker_seconds()
+        _time_updates(timer, f"Live update, {FRAME_POINTS:,} points", frames())
+        timer.press("capture_reference", "xray_now")
+        host.click("stop")
     assert session.tracked == UPDATES, f"Only {session.tracked} frames were tracked."
-    return timing
+    timer.timings.append(Timing("Its worker", "panel", (worker_seconds() - before) / UPDATES))
 
 
-def _timing(feature, host, updates):
+def _time_updates(timer, feature, updates):
     seconds = []
     for update in updates:
-        start = time.perf_counter()
+        start = time.process_time()
         update()
-        host.settle()
-        seconds.append(time.perf_counter() - start)
-    slowest_ms = 1000 * np.percentile(seconds, 99)
-    note = f"{1 / np.mean(seconds):.0f} a second; 99th percentile {slowest_ms:.0f} ms"
-    return Timing(feature, "panel", float(np.mean(seconds)), note=note)
+        timer.host.settle()
+        seconds.append(time.process_time() - start)
+    note = f"99th percentile {1000 * np.percentile(seconds, 99):.0f} ms"
+    timer.timings.append(Timing(feature, "panel", float(np.mean(seconds)), note=note))

@@ -1,14 +1,13 @@
-"""KnowledgePlanning's buttons, from the click to the result in the scene, rendering aside."""
+"""KnowledgePlanning's buttons, on the sample or on OpenKBP."""
 
 import tempfile
-from functools import partial
 from pathlib import Path
 
 from anatomyrt.workflows.planning.library import add_cases
 from anatomyrt.workflows.planning.sample import make_sample
-from Testing.benchmarks.harness import DATA, Timing, timed
-from Testing.benchmarks.panels import longest_pause, open_host
-from Testing.KnowledgePlanning.small_clinic import CHECKING
+from Testing.benchmarks.buttons import ButtonTimer
+from Testing.benchmarks.harness import DATA
+from Testing.KnowledgePlanning.small_clinic import CHECKING, KEEPING, RECALCULATING
 
 
 def run(large):
@@ -16,32 +15,41 @@ def run(large):
         home = Path(scratch)
         if large:
             library, patient = home / "neck.library", DATA / "openkbp" / "validation" / "pt_203"
-            add_cases(library, [DATA / "openkbp" / "library"], "head-and-neck")
+            add_cases(library, [DATA / "openkbp" / "library"], "head-and-neck", workers=1)
         else:
             library, patient = make_sample(home / "sample").values()
-        label = "196 OpenKBP cases" if large else "24 synthetic cases"
-        host = open_host()
-        host.open("KnowledgePlanning")
-        for key, path in (("library_file", library), ("patient_folder", patient)):
-            host.enter(key, path)
-        host.enter("export_folder", home / "exports")
+        timer = ButtonTimer("KnowledgePlanning", f"{196 if large else 24} cases")
+        timer.panel.logic.settings.export_folder = home / "exports"
+        timer.host.enter("library_file", library)
+        timer.host.enter("patient_folder", patient)
+        _plan(timer)
+        _check(timer)
+        _keep(timer)
+        return timer.finish()
 
-        def job(button):
-            text = host.widget(button).text
-            seconds, pause = timed(partial(longest_pause, host, button))
-            note = f"longest pause {pause:.2f} s"
-            return Timing(f"{text}, {label}", "panel", seconds, note=note)
 
-        timings = [job(button) for button in ("open_library", "load_patient", "match")]
-        selecting, _ = timed(partial(host.click_row, "matches", 1))
-        rejecting, _ = timed(partial(host.click, "reject"))
-        timings += [
-            Timing("Show another match", "panel", selecting),
-            Timing("Reject it, and update the objectives and the dose", "panel", rejecting),
-            job("optimise"),
-            job("export"),
-        ]
-        host.enter("task", CHECKING)
-        timings.append(job("check"))
-        host.finish()
-    return timings
+def _plan(timer):
+    timer.press("open_library", "load_patient")
+    timer.press("match", note=", the library's first")
+    timer.press("match")
+    timer.select("matches", 1)
+    timer.press("reject", "undo", "pin", "undo", "optimise", "isodoses", "isodoses")
+    timer.select("goals", 0)
+    timer.select("made_structures", 0)
+    timer.press("export")
+
+
+def _check(timer):
+    timer.choose("task", CHECKING)
+    timer.press("check", "check_report")
+    timer.choose("task", RECALCULATING)
+    timer.host.enter("recalculation_folder", timer.panel.logic.exported.current.folder / "dicom")
+    timer.press("recalculate")
+
+
+def _keep(timer):
+    timer.choose("task", KEEPING)
+    timer.select("cases", 1)
+    timer.press("audit", "accept")
+    timer.host.click("allow_removal")
+    timer.press("remove_case")
