@@ -38,12 +38,12 @@ class ButtonTimer:
         self.host, self.size, self.timings = Host(_application()[0]), size, []
         self.panel = self.host.open(module)
 
-    def press(self, *keys, note=""):
+    def press(self, *keys):
         for key in keys:
             button = self.host.widget(key)
             self.host.reveal(key)
             assert button.enabled, f"{key} is disabled."
-            self.time(f"{button.text} ({key}{note})", button.click)
+            self.time(f"{button.text} ({key})", button.click)
 
     def select(self, table, row):
         self.host.reveal(table)

@@ -6,7 +6,7 @@ from pathlib import Path
 from anatomyrt.workflows.planning.library import add_cases
 from anatomyrt.workflows.planning.sample import make_sample
 from Testing.benchmarks.buttons import ButtonTimer
-from Testing.benchmarks.harness import DATA
+from Testing.benchmarks.prediction import outlined
 from Testing.KnowledgePlanning.small_clinic import CHECKING, KEEPING, RECALCULATING
 
 
@@ -14,8 +14,8 @@ def run(large):
     with tempfile.TemporaryDirectory() as scratch:
         home = Path(scratch)
         if large:
-            library, patient = home / "neck.library", DATA / "openkbp" / "validation" / "pt_203"
-            add_cases(library, [DATA / "openkbp" / "library"], "head-and-neck", workers=1)
+            library, patient = home / "neck.library", outlined(home, "validation")[2]
+            add_cases(library, outlined(home, "library"), "head-and-neck", workers=1)
         else:
             library, patient = make_sample(home / "sample").values()
         timer = ButtonTimer("KnowledgePlanning", f"{196 if large else 24} cases")
@@ -29,9 +29,7 @@ def run(large):
 
 
 def _plan(timer):
-    timer.press("open_library", "load_patient")
-    timer.press("match", note=", the library's first")
-    timer.press("match")
+    timer.press("open_library", "load_patient", "match")
     timer.select("matches", 1)
     timer.press("reject", "undo", "pin", "undo", "optimise", "isodoses", "isodoses")
     timer.select("goals", 0)
