@@ -7,6 +7,7 @@ from typing import Any
 
 from slicer.i18n import tr as _
 
+from anatomyrt.dose.optimisation.arcs import typed_arcs
 from anatomyrt.errors import InputError
 from anatomyrt.io.cases import read_case
 from anatomyrt.io.dicom.export import STRUCTURES_FILE
@@ -24,7 +25,7 @@ from anatomyrt.workflows.planning.auto import (
 )
 from anatomyrt.workflows.planning.options import CaseOptions
 from KnowledgePlanningLib.logic.matches import MatchStage
-from KnowledgePlanningLib.logic.settings import VMAT, typed_arcs, typed_values
+from KnowledgePlanningLib.logic.settings import VMAT, typed_values
 from KnowledgePlanningLib.logic.view import AUTOMATIC, CLINICAL, Layer, ShownStage
 from KnowledgePlanningLib.scene import case_nodes, charts
 

@@ -159,11 +159,6 @@ def typed_number(text: str) -> float:
     return value
 
 
-def typed_arcs(text: str) -> int | list[str] | None:
-    """A number of full arcs, or such as "181:30; 30:181"."""
-    return int(text) if text.strip().isdecimal() else typed_names(text.replace(",", ";")) or None
-
-
 def typed_values(text: str) -> dict[str, float]:
     """Such as "PTV1=70; PTV2=56". A number on its own is for the whole plan."""
     parts = [part.rpartition("=") for part in typed_names(text)]
