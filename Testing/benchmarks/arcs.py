@@ -21,8 +21,9 @@ from anatomyrt.dose.engine.fields import Field
 from anatomyrt.dose.engine.kernels import generic_beam
 from anatomyrt.dose.engine.machines import built_in_machine
 from anatomyrt.dose.engine.operator import PencilBeam
+from anatomyrt.dose.optimisation.arc_apertures import ArcLayout
 from anatomyrt.dose.optimisation.arc_sequencing import Sectors
-from anatomyrt.dose.optimisation.arcs import TECHNIQUES, ArcLayout, arcs_of
+from anatomyrt.dose.optimisation.arcs import TECHNIQUES, arcs_of
 from anatomyrt.dose.optimisation.beamlets import open_beamlets
 from anatomyrt.dose.optimisation.complexity import aperture_complexity, plan_seconds
 from anatomyrt.dose.optimisation.sequencing import split_columns

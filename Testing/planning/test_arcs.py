@@ -15,8 +15,9 @@ from anatomyrt.dose.engine.fields import Field
 from anatomyrt.dose.engine.kernels import generic_beam
 from anatomyrt.dose.engine.machines import BUILT_IN, built_in_machine
 from anatomyrt.dose.optimisation.apertures import StepAndShoot
+from anatomyrt.dose.optimisation.arc_apertures import ArcLayout
 from anatomyrt.dose.optimisation.arc_sequencing import Sectors
-from anatomyrt.dose.optimisation.arcs import ArcLayout, arcs_of
+from anatomyrt.dose.optimisation.arcs import arcs_of
 from anatomyrt.dose.optimisation.beamlets import open_beamlets
 from anatomyrt.dose.optimisation.complexity import aperture_complexity, plan_seconds
 from anatomyrt.dose.optimisation.sequencing import sequence
@@ -216,6 +217,17 @@ def test_a_large_fraction_slows_the_gantry_and_keeps_its_freedom():
     assert plan_seconds(beams, machine) == pytest.approx(300, rel=0.01)  # At 600 MU a minute.
 
 
+def test_the_gantry_is_never_slower_than_a_linac_allows():
+    """At 0.5° a second and 600 MU a minute, two full arcs give 14,320 MU."""
+    machine = built_in_machine("millennium-120")
+    sectors = sectors_round(WIDE_TARGET[:500] / 4, machine)
+    swept = sectors.sequenced(1000.0 * sectors.usable, machine, 1, 30)
+    arcs = swept.scaled(12_000 / swept.mu.sum(), 1, 30, 1.05)
+    assert (arcs.max_mu / arcs.layout.steps_deg).max() == pytest.approx(20 / 1.05)
+    with pytest.raises(InputError, match="too short for about 15000 MU"):
+        swept.scaled(15_000 / swept.mu.sum(), 1, 30, 1.05)
+
+
 def test_a_target_longer_than_the_leaves_is_refused():
     with pytest.raises(InputError, match="HD120's field"):
         open_beamlets([Field.aimed((0, 0, 0), 0)], WIDE_TARGET * 1.5, built_in_machine("hd-120"))
@@ -245,6 +257,7 @@ def test_time_and_complexity_of_a_rectangle():
         ("--technique vmat --arcs 10-90", "no arc"),
         ("--technique vmat --arcs 180:20", "either way"),
         ("--technique vmat --arcs 350:5", "shorter"),
+        ("--technique vmat --arcs 0:360", "181:179"),
         ("--machine halcyon", "millennium-120"),
     ],
 )
@@ -297,7 +310,9 @@ def test_two_layers_of_leaves_are_refused(real_data, cli, tmp_path):
 
 @pytest.mark.parametrize("arcs", [(), arcs_of("vmat", ["300:100"])])
 def test_a_rounding_error_gives_the_same_plan(monkeypatch, arcs):
-    monkeypatch.setattr(delivery, "VMAT", replace(delivery.VMAT, refining_rounds=2, extra_checks=0))
+    monkeypatch.setattr(
+        delivery, "VMAT", replace(delivery.VMAT, checked_rounds=(2, 3), extra_checks=0)
+    )
     case, protocol, model = patient(1), read_protocol("cervix"), generic_beam()
     roles, means = assign_roles(case, protocol), []
     for factor in (1, 1 + 2e-7):
@@ -314,8 +329,8 @@ def test_a_rounding_error_gives_the_same_plan(monkeypatch, arcs):
 @pytest.mark.parametrize("arcs", [(), arcs_of("vmat", ["320:40"])])
 def test_a_gpu_takes_the_same_steps_and_keeps_its_arrays_apart(monkeypatch, arcs):
     """With lung, so that the cones run. The device is a stand-in, which refuses numpy's arrays."""
-    quick = delivery.Schedule(iterations=2, first_rounds=2, refining_rounds=2, extra_checks=0)
-    quick = replace(quick, coarse_rounds=1, checked_coarse_round=0)
+    quick = delivery.Schedule(iterations=2, first_rounds=2, checked_rounds=(3, 4), extra_checks=0)
+    quick = replace(quick, coarse_rounds=1, checked_coarse_round=1)
     for name in ("STEP_AND_SHOOT", "VMAT"):
         monkeypatch.setattr(delivery, name, quick)
     case, protocol = with_densities(patient(), {"Bladder": 0.3}), read_protocol("cervix")

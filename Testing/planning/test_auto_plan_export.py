@@ -16,9 +16,10 @@ from anatomyrt.io.cases.folder import write_case_folder
 from anatomyrt.io.dicom.export import write_case_dicom
 from anatomyrt.io.protocol_file import read_protocol
 from anatomyrt.planning.autoplan import delivery
-from anatomyrt.planning.autoplan.delivery import BeamSetup, Schedule
+from anatomyrt.planning.autoplan.delivery import BeamSetup
 from anatomyrt.planning.autoplan.density import with_densities
 from anatomyrt.planning.autoplan.patient import model_patient
+from anatomyrt.planning.autoplan.rounds import Schedule
 from anatomyrt.planning.autoplan.settings import PlannerSettings
 from anatomyrt.planning.case import Beam, Case
 from anatomyrt.planning.roles import assign_roles
@@ -59,7 +60,7 @@ def library(tmp_path_factory):
 @pytest.fixture
 def hasty(monkeypatch):
     """For tests that do not look at a plan's quality."""
-    schedule = Schedule(iterations=2, first_rounds=3, refining_rounds=2, extra_checks=0)
+    schedule = Schedule(iterations=2, first_rounds=3, checked_rounds=(3, 4), extra_checks=0)
     monkeypatch.setattr(delivery, "STEP_AND_SHOOT", schedule)
 
 

@@ -26,7 +26,9 @@ def library(tmp_path):
 
 
 def test_a_verdict_names_structures_by_role(library, monkeypatch):
-    schedule = delivery.Schedule(iterations=1, first_rounds=1, refining_rounds=2, extra_checks=0)
+    schedule = delivery.Schedule(
+        iterations=1, first_rounds=1, checked_rounds=(3, 4), extra_checks=0
+    )
     monkeypatch.setattr(delivery, "STEP_AND_SHOOT", schedule)
     (case,) = improve.improve_library(library, ["p0"], workers=1).cases
     assert "hard limit Rectum" in case.reason

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from anatomyrt.dose.optimisation.arcs import ArcLayout, arcs_of
+from anatomyrt.dose.optimisation.arc_apertures import ArcLayout
+from anatomyrt.dose.optimisation.arcs import arcs_of
 from anatomyrt.errors import InputError
 from anatomyrt.geometry.grid import Grid, Volume
 from anatomyrt.geometry.structure import Structure
@@ -116,8 +117,7 @@ def hasty(monkeypatch):
         delivery.STEP_AND_SHOOT,
         iterations=2,
         first_rounds=1,
-        shaping_rounds=0,
-        refining_rounds=2,
+        checked_rounds=(1, 2),
         extra_checks=0,
     )
     monkeypatch.setattr(delivery, "STEP_AND_SHOOT", schedule)

@@ -12,7 +12,7 @@ from anatomyrt.io.cases import read_case
 from anatomyrt.io.protocol_file import read_protocol
 from anatomyrt.phantoms.pelvis.plans import PLANNED_NOTE, SHIPPED_CASES
 from anatomyrt.planning.autoplan.comparison import compacted, judge_replan
-from anatomyrt.planning.autoplan.delivery import Schedule
+from anatomyrt.planning.autoplan.rounds import Schedule
 from anatomyrt.planning.autoplan.study import ARMS, BASELINE, MEASURES, measure, quality, table_4
 from anatomyrt.planning.autoplan.study.rules import compare_arms
 from anatomyrt.planning.roles import apply_protocol
@@ -108,7 +108,7 @@ def test_the_study_runs_and_resumes(cli, tmp_path, monkeypatch):
         return replace(case, id=f"pelvis_{seed:03d}", structures=case.structures | extra)
 
     monkeypatch.setattr(study, "pelvis_case", small_phantom)
-    schedule = Schedule(iterations=4, first_rounds=4, refining_rounds=2, extra_checks=0)
+    schedule = Schedule(iterations=4, first_rounds=4, checked_rounds=(3, 4), extra_checks=0)
     monkeypatch.setattr("anatomyrt.planning.autoplan.delivery.STEP_AND_SHOOT", schedule)
     arguments = ("study", "planning", "-o", tmp_path, "--patients", 2, "--replanned", 2)
     first = cli(*arguments, "--workers", 1)

@@ -17,8 +17,8 @@ from anatomyrt.io.cases import read_case
 from anatomyrt.io.cases.folder import write_case_folder
 from anatomyrt.io.dicom.export import write_case_dicom
 from anatomyrt.io.images import read_volume
-from anatomyrt.planning.autoplan.delivery import Schedule
 from anatomyrt.planning.autoplan.mimic import asks_the_same, reference_dose
+from anatomyrt.planning.autoplan.rounds import Schedule
 from anatomyrt.planning.case import PREDICTION_NOTE
 from anatomyrt.planning.check import with_hot_regions
 from anatomyrt.planning.prediction.hot_regions import hot_regions, next_hottest
@@ -203,7 +203,7 @@ def test_mimicking_keeps_the_objectives_and_yields_to_an_override(library):
 
 
 def test_a_mimicked_plan_and_its_export_say_so(library, folder, tmp_path, monkeypatch):
-    schedule = Schedule(iterations=4, first_rounds=3, refining_rounds=2, extra_checks=0)
+    schedule = Schedule(iterations=4, first_rounds=3, checked_rounds=(3, 4), extra_checks=0)
     monkeypatch.setattr("anatomyrt.planning.autoplan.delivery.STEP_AND_SHOOT", schedule)
     case, plan = folder / "p30", tmp_path / "plan"
     options, outputs = PlanOptions(rule="mimic"), PlanOutputs(report=False)

@@ -76,7 +76,7 @@ class DoseEngine:
         self._traced = Volume(self._grid, xp.asarray(traced))
         self._where = where | (own > 0)
         self._points = xp.asarray(np.ascontiguousarray(self._grid.centres(self._where).T, "f4"))
-        self._depths: dict[Field, Any] = {}
+        self._depths: dict[bytes, Any] = {}
         before, after = model.depth_doses(SPECTRUM_DEPTHS_MM)[0].clip(1e-12)
         attenuation = float(np.log(before / after) / np.ptp(SPECTRUM_DEPTHS_MM))
         self._kernels = point_kernels(model.energy_mv, attenuation)
@@ -126,11 +126,12 @@ class DoseEngine:
                 yield dose, kerma
 
     def _depths_of(self, field: Field, is_arc: bool) -> Any:
-        if field in self._depths:
-            return self._depths[field]
+        place = np.r_[field.axes.ravel(), field.source_mm].tobytes()
+        if place in self._depths:
+            return self._depths[place]
         depths = field.depths_mm(self._traced, self._points, self.device, coarse=is_arc)
         if not is_arc and len(self._depths) < MAX_KEPT_FIELDS:
-            self._depths[field] = depths
+            self._depths[place] = depths
         return depths
 
     def _on_grid(self, by_point: Any) -> Any:

@@ -54,6 +54,10 @@ class Machine:
     sources: tuple[str, ...] = ()
     """Where the numbers came from."""
 
+    def has_boundaries(self, boundaries_mm: ArrayLike) -> bool:
+        own, other = np.array(self.boundaries_mm), np.asarray(boundaries_mm, float)
+        return own.shape == other.shape and bool(abs(own - other).max() <= BOUNDARY_TOLERANCE_MM)
+
     def to_toml(self) -> str:
         values = {"format": FORMAT, **asdict(self)}
         return "".join(f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in values.items())
@@ -124,9 +128,5 @@ def generic_machine(model: BeamModel) -> Machine:
 
 def machine_with_leaves(boundaries_mm: ArrayLike) -> Machine | None:
     """The built-in machine that has these leaves, if one does."""
-    wanted = np.asarray(boundaries_mm, float)
-    for machine in map(built_in_machine, BUILT_IN):
-        own = np.array(machine.boundaries_mm)
-        if own.shape == wanted.shape and abs(own - wanted).max() <= BOUNDARY_TOLERANCE_MM:
-            return machine
-    return None
+    machines = map(built_in_machine, BUILT_IN)
+    return next((each for each in machines if each.has_boundaries(boundaries_mm)), None)

@@ -93,7 +93,7 @@ class Apertures:
     def _beam(
         self, name: str, isocentre: Array, angles: Array, places: Array, jaws: Array, mu: Array
     ) -> ControlPoints:
-        """From the apertures at `places`. `angles` are the gantry's, collimator's and couch's."""
+        """From the apertures at `places`. `angles` are the gantry's, couch's and collimator's."""
         machine, y = self.reach.machine, self.grid.y
         gap = machine.min_gap_mm if np.ptp(angles[:, 0]) else machine.min_static_gap_mm
         # Pairs that a Y jaw covers are shut, in the middle.
@@ -106,7 +106,7 @@ class Apertures:
         leaves = np.stack([left, np.maximum(right, (left + gap).round(2))], axis=1)
         if not machine.has_x_jaws:
             jaws = np.r_[-machine.field_mm / 2, machine.field_mm / 2, jaws[2:]]
-        gantry, collimator, couch = angles.T
+        gantry, couch, collimator = angles.T
         jaws, boundaries = np.tile(jaws, (len(places), 1)), np.array(machine.boundaries_mm)
         return ControlPoints(
             name, isocentre, gantry, collimator, couch, jaws, leaves, boundaries, mu
@@ -181,7 +181,7 @@ class StepAndShoot(Apertures):
     def control_points(
         self, isocentre: Array, angles: Array, fractions: int
     ) -> tuple[ControlPoints, ...]:
-        """Of each field that is used, given its gantry, collimator and couch angles.
+        """Of each field that is used, given its gantry, couch and collimator angles.
 
         A segment is two points: the beam is on between them, and the leaves move after.
         """

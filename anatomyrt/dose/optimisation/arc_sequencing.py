@@ -12,7 +12,7 @@ from anatomyrt.arrays import Array
 from anatomyrt.dose.engine.machines import Machine
 from anatomyrt.dose.engine.operator import FluenceGrid
 from anatomyrt.dose.optimisation.apertures import Reach
-from anatomyrt.dose.optimisation.arcs import ArcApertures, ArcLayout, timely_mu
+from anatomyrt.dose.optimisation.arc_apertures import ArcApertures, ArcLayout, timely_mu
 from anatomyrt.dose.optimisation.beamlets import jaws_round
 from anatomyrt.dose.optimisation.sequencing import sweep_mu, swept_tips
 from anatomyrt.dose.optimisation.settings import ARCS, SOLVER

@@ -23,7 +23,7 @@ def open_beamlets(
     fields: Sequence[Field], target_points: Array, machine: Machine
 ) -> tuple[FluenceGrid, Array]:
     """A grid on the leaves' boundaries, and which of its beamlets see the targets or a margin."""
-    steps = np.array([SOLVER.beamlet_mm, SOLVER.beamlet_mm / 2])  # No leaf is narrower.
+    steps = np.array([SOLVER.beamlet_mm, SOLVER.beamlet_mm / 2])  # An HD120's narrowest leaf.
     margins = SOLVER.margin_beamlets * np.array([1, 2])
     points = np.ascontiguousarray(target_points.T, np.float32)
     cells = [

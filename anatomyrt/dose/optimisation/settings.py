@@ -55,7 +55,8 @@ class Patience:
 class ArcSettings:
     """Leaves must travel to change a fluence, so arcs take longer to show what can be reached."""
 
-    coarse_steps: Steps = Steps(0.02, 0.5, 0.15)  # With few fields; later they are unstable.
+    coarse_steps: Steps = Steps(stiffness=0.02, momentum=0.5, reselection=0.15)
+    """While the arcs have few fields. Later they are unstable."""
     steps: Steps = Steps(reselection=0.15)
     patience: Patience = Patience(conflict_weight=16_000, unreachable_share=0.5)
     leaf_unit_mm: float = 1.5  # A leaf's longest step.
@@ -63,7 +64,7 @@ class ArcSettings:
     step_deg: float = 4.0  # Between control points, at most; as in RayStation's plans.
     min_gantry_speed_deg_s: float = 3.3  # When slowed for leaves or MU; two arcs take under 4 min.
     conventional_gy: float = 2.5  # A larger fraction gets more time for its MU, in proportion,
-    slowest_gantry_deg_s: float = 0.5  # down to this speed: 20 MU a degree at 600 MU a minute.
+    slowest_gantry_deg_s: float = 0.5  # down to a Varian's or Elekta's usual least speed.
     collimators_deg: tuple[float, ...] = (10, 3, 87)  # The first that fits. 0 would stack leakage.
     coarse_intervals: int = 3  # That share one field until the last rounds.
     leaf_samples: int = 4  # The positions that stand for a leaf's travel in an interval.
@@ -121,5 +122,5 @@ class AdaptationSettings:
     min_clearance_share: float = 1e-4  # Not tuned: more than RT Dose's rounding can undo.
 
 
-CAUTIOUS, PROMPT = Steps(), Patience()
+DEFAULT_STEPS, DEFAULT_PATIENCE = Steps(), Patience()
 SOLVER, ARCS, ADAPTATION = SolverSettings(), ArcSettings(), AdaptationSettings()

@@ -13,7 +13,7 @@ import numpy as np
 from anatomyrt.arrays import Array
 from anatomyrt.dose.engine.operator import DoseOperator
 from anatomyrt.dose.optimisation.objectives import Term, power_mean
-from anatomyrt.dose.optimisation.settings import CAUTIOUS, SOLVER, Steps
+from anatomyrt.dose.optimisation.settings import DEFAULT_STEPS, SOLVER, Steps
 
 
 class Variables(Protocol):
@@ -55,10 +55,10 @@ class Solver:
         ]
 
     def minimise(
-        self, operator: DoseOperator, variables: V, iterations: int, pace: Steps = CAUTIOUS
+        self, operator: DoseOperator, variables: V, iterations: int, boldness: Steps = DEFAULT_STEPS
     ) -> V:
         for multiplier in self._multipliers:
-            multiplier.start(pace)
+            multiplier.start(boldness)
         dose = previous = operator.forward(variables.fluence())
         before = variables.values
         for number in range(iterations):
@@ -74,7 +74,7 @@ class Solver:
             units = variables.units
             change = (steps * gradient).clip(-units, units)
             values = variables.values
-            change -= pace.momentum * (values - before)
+            change -= boldness.momentum * (values - before)
             variables, before = variables.at(values - change).constrained(), values
         return variables
 
@@ -107,11 +107,11 @@ class _Multipliers:
     def __init__(self, term: Term, count: int) -> None:
         self.term, self._weight, self._values = term, term.weight, np.zeros(count, np.float32)
 
-    def start(self, pace: Steps) -> None:
+    def start(self, boldness: Steps) -> None:
         """Before a round. A lowered weight lowers the force at once, not over many rounds."""
         # How fast it follows a miss. A heavier term takes longer to build up its force.
-        self._rate = 2 * float(np.sqrt(self.term.weight * pace.stiffness))
-        self._reselection = pace.reselection
+        self._rate = 2 * float(np.sqrt(self.term.weight * boldness.stiffness))
+        self._reselection = boldness.reselection
         if self.term.weight < self._weight:
             self._values *= self.term.weight / self._weight
         self._weight = self.term.weight

@@ -211,8 +211,8 @@ def summarise(
             _reached(row, plan, objective)
             for row, objective in zip(match.objectives, objectives_of(match), strict=True)
         ],
-        targets=_targets(case, roles, plan.dose, plan.dvhs),
-        clinical_targets=_targets(case, roles, clinical, own) if clinical else None,
+        targets=_targets(case.structures, roles, plan.dose, plan.dvhs),
+        clinical_targets=_targets(drawn, roles, clinical, own) if clinical else None,
         highest_gy=plan.highest_gy,
         hot_spots=plan.hot_spots,
         isodoses_gy=isodose_levels(prescription),
@@ -275,15 +275,15 @@ def _reached(row: ReviewedObjective, plan: AutoPlan, objective: Objective) -> Pl
 
 
 def _targets(
-    case: Case, roles: Roles, dose: Volume, dvhs: Mapping[str, Dvh]
+    structures: Mapping[str, Structure], roles: Roles, dose: Volume, dvhs: Mapping[str, Dvh]
 ) -> dict[str, dict[str, float]]:
     """Conformity is Paddick's (2000), of each level's isodose to the targets at or above it.
 
     As in a goal's index, dose outside the body contour does not count.
     """
     prescription_gy = roles.prescription_gy
-    inside = case.structures[roles.body].mask(dose.grid) if roles.body else True
-    shares = {name: case.structures[name].occupancy(dose.grid) for name in prescription_gy}
+    inside = structures[roles.body].mask(dose.grid) if roles.body else True
+    shares = {name: structures[name].occupancy(dose.grid) for name in prescription_gy}
     rows = {}
     for name, level in prescription_gy.items():
         target = np.max([shares[n] for n, gy in prescription_gy.items() if gy >= level], axis=0)

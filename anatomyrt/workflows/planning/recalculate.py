@@ -12,7 +12,6 @@ from anatomyrt.dose.engine.delivery import ControlPoints, delivered_fluences
 from anatomyrt.dose.engine.heterogeneity import DoseEngine
 from anatomyrt.dose.engine.kernels import BeamModel
 from anatomyrt.dose.engine.machines import (
-    BOUNDARY_TOLERANCE_MM,
     Machine,
     generic_machine,
     machine_with_leaves,
@@ -331,14 +330,7 @@ def _machines(
     generic, machines, warnings = generic_machine(model), [], []
     for beam in beams:
         leaves = beam.points.boundaries_mm
-        if (
-            given
-            and beam.has_leaves
-            and not (
-                len(leaves) == len(given.boundaries_mm)
-                and np.allclose(leaves, given.boundaries_mm, 0, BOUNDARY_TOLERANCE_MM)
-            )
-        ):
+        if given and beam.has_leaves and not given.has_boundaries(leaves):
             raise InputError(
                 f"The leaves of beam {beam.number} are not those of {given.name}",
                 Hint("give the plan's own machine, or none,", "machine"),
