@@ -42,7 +42,10 @@ def planned_pelvis_case(seed: int) -> Case:
 
 def with_template_plan(case: Case, arcs: tuple[Arc, ...] = ()) -> Case:
     plan = template_plan(case, arcs)
-    return replace(case, dose=plan.dose, beams=plan.beams, notes=(PLANNED_NOTE,))
+    technique = "VMAT" if arcs else "IMRT"
+    return replace(
+        case, dose=plan.dose, beams=plan.beams, technique=technique, notes=(PLANNED_NOTE,)
+    )
 
 
 def template_plan(case: Case, arcs: tuple[Arc, ...] = ()) -> AutoPlan:
