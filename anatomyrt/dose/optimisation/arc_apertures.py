@@ -73,7 +73,7 @@ class ArcApertures(Apertures):
     def scaled(self, factor: float, fractions: int, fraction_gy: float, headroom: float) -> Self:
         """With the MU times a factor, and the range in which they may then vary."""
         machine, steps_deg, mu = self.reach.machine, self.layout.steps_deg, self.mu * factor
-        ceiling = fractions * _slowest_mu(machine, steps_deg) / headroom
+        ceiling = fractions * _max_mu(machine, steps_deg) / headroom
         if mu.sum() > ceiling.sum():
             raise InputError(
                 f"The arcs are too short for about {mu.sum() / fractions:.0f} MU a fraction: "
@@ -81,8 +81,8 @@ class ArcApertures(Apertures):
                 Hint("give longer or more arcs", "arcs"),
             )
         even = mu.sum() * steps_deg / steps_deg.sum()
-        slowest = machine.min_mu_per_deg * fractions * headroom * steps_deg
-        least = np.maximum(ARCS.mu_range[0] * even, slowest)
+        floor = machine.min_mu_per_deg * fractions * headroom * steps_deg
+        least = np.maximum(ARCS.mu_range[0] * even, floor)
         timely = fractions * timely_mu(machine, steps_deg, fraction_gy)
         in_time = np.maximum(timely, mu / ARCS.max_load)  # A short arc needs longer for its dose.
         most = np.maximum(np.minimum(ARCS.mu_range[1] * np.maximum(even, mu), in_time), least)
@@ -137,11 +137,11 @@ class ArcApertures(Apertures):
 def timely_mu(machine: Machine, step_deg: Array, fraction_gy: float) -> Array:
     """The most in a step of one fraction. The gantry slows further for a large one."""
     seconds = _max_seconds(machine, step_deg) * max(fraction_gy / ARCS.conventional_gy, 1)
-    return np.minimum(machine.dose_rate_mu_min / 60 * seconds, _slowest_mu(machine, step_deg))
+    return np.minimum(machine.dose_rate_mu_min / 60 * seconds, _max_mu(machine, step_deg))
 
 
-def _slowest_mu(machine: Machine, step_deg: Array) -> Array:
-    """The most that the machine can give in a step."""
+def _max_mu(machine: Machine, step_deg: Array) -> Array:
+    """The most that the machine can give in a step, at its slowest."""
     return machine.dose_rate_mu_min / 60 * step_deg / ARCS.slowest_gantry_deg_s
 
 

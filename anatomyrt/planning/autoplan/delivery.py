@@ -14,9 +14,7 @@ from anatomyrt.dose.optimisation.arc_apertures import ArcLayout
 from anatomyrt.dose.optimisation.arc_sequencing import Sectors
 from anatomyrt.dose.optimisation.beamlets import FieldTooSmall, open_beamlets
 from anatomyrt.dose.optimisation.sequencing import Segments, sequence, split_columns
-from anatomyrt.dose.optimisation.settings import (
-    ARCS,
-)
+from anatomyrt.dose.optimisation.settings import ARCS
 from anatomyrt.errors import Hint
 from anatomyrt.geometry.grid import Volume
 from anatomyrt.planning.autoplan.beams import metal_in_front

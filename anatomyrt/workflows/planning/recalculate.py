@@ -11,11 +11,7 @@ from anatomyrt.arrays import Device
 from anatomyrt.dose.engine.delivery import ControlPoints, delivered_fluences
 from anatomyrt.dose.engine.heterogeneity import DoseEngine
 from anatomyrt.dose.engine.kernels import BeamModel
-from anatomyrt.dose.engine.machines import (
-    Machine,
-    generic_machine,
-    machine_with_leaves,
-)
+from anatomyrt.dose.engine.machines import Machine, generic_machine, machine_with_leaves
 from anatomyrt.errors import Hint, InputError
 from anatomyrt.geometry.grid import Volume
 from anatomyrt.io.beam_files import read_beam, read_ct_curve
