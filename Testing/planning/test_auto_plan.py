@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pydicom
 import pytest
+from scipy import ndimage
 
 from anatomyrt.dose.dvh import compute_dvh
 from anatomyrt.dose.dvh.goals import Goal
@@ -68,7 +69,8 @@ def test_the_written_dose_meets_the_goals_as_reported(folder, result):
             dvh = compute_dvh(structures[goal["structure"]], own)
             assert dvh.metric(goal["metric"]) == pytest.approx(goal[key])
     assert result["targets"]["PTV"]["homogeneity"] < 0.1
-    target, treated = exported["PTV"], np.count_nonzero(dose.values >= 47.5) * dose.grid.voxel_mm3
+    finer = ndimage.zoom(dose.values, 3, order=1, mode="nearest", grid_mode=True)
+    target, treated = exported["PTV"], np.count_nonzero(finer >= 47.5) * dose.grid.voxel_mm3 / 27
     covered_cc = compute_dvh(target, dose).metric("V47.5Gy[cc]")
     paddick = covered_cc**2 / (target.volume_cc * treated / 1000)
     assert result["targets"]["PTV"]["conformity"] == pytest.approx(paddick, abs=0.01)

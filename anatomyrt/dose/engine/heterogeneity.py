@@ -33,6 +33,9 @@ SCATTER_SPACING_MM = 8.0  # Scattered photons travel ten times further and more.
 ELECTRON_REACH_MM = 30.0  # Beyond the fields; 8 mm of water, in lung.
 SMOOTHING_MM = 12.0  # Wider than a penumbra in water.
 SPECTRUM_DEPTHS_MM = (50, 150)  # The primary's attenuation between these picks the kernels.
+SLOPE_SPAN_MM = 50  # Ours. Its slope beyond the build-up is read over this depth.
+SOURCE_BLUR_MM, VOXEL_BLUR = 1.0, 0.4
+"""Kerma is blurred by about a source's sigma, or by this share of a voxel against aliasing."""
 MIN_DOSE = 1e-3
 """Of the maximum. The ratio fades to one where the dose is lower."""
 
@@ -105,8 +108,7 @@ class DoseEngine:
         """At every point: a field's dose in water, and its kerma in water and in the patient."""
         xp, model, count = self.device.xp, self.model, self._points.shape[1]
         attenuation = xp.asarray(_primary_kerma(model), "f4")
-        # About the source's own blur, or as much as the voxels need.
-        sigma_mm = float(np.clip(0.4 * self._grid.spacing.max(), 1, None))
+        sigma_mm = max(SOURCE_BLUR_MM, VOXEL_BLUR * float(self._grid.spacing.max()))
         source = None if self._is_water else Kernel((sigma_mm,), (1,), ())
         block = count if self.device.is_gpu else CPU_BLOCK // 4
         for group in groups:
@@ -215,7 +217,8 @@ def _primary_kerma(model: BeamModel) -> Array:
     """By depth: the primary kernel's depth dose, carried back to the surface with no build-up."""
     depths = np.arange(0, MAX_DEPTH_MM, DEPTH_STEP_MM)
     doses = model.depth_doses(depths)[0].clip(1e-12)
-    settled, span = min(2 * int(doses.argmax()), len(doses) // 4), int(50 / DEPTH_STEP_MM)
+    settled = min(2 * int(doses.argmax()), len(doses) // 4)
+    span = int(SLOPE_SPAN_MM / DEPTH_STEP_MM)
     growth = (doses[settled] / doses[settled + span]) ** (1 / span)
     doses[:settled] = doses[settled] * growth ** np.arange(settled, 0, -1)
     return np.asarray(doses)

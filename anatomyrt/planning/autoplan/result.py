@@ -5,7 +5,7 @@ from dataclasses import field
 
 import numpy as np
 
-from anatomyrt.dose.dvh import compute_dvh
+from anatomyrt.dose.dvh import compute_dvh, sampled_dvh
 from anatomyrt.dose.dvh.goals import Objective
 from anatomyrt.dose.dvh.histogram import CURVE_PERCENTS, Dvh
 from anatomyrt.dose.engine.delivery import ControlPoints
@@ -13,6 +13,7 @@ from anatomyrt.dose.engine.machines import Machine
 from anatomyrt.dose.optimisation.complexity import aperture_complexity, beam_seconds, plan_seconds
 from anatomyrt.dose.optimisation.objectives import achieved
 from anatomyrt.geometry.grid import Volume
+from anatomyrt.geometry.margins import combined
 from anatomyrt.geometry.structure import Structure
 from anatomyrt.planning.autoplan.comparison import homogeneity
 from anatomyrt.planning.autoplan.hot_spots import HotSpot, isodose_levels
@@ -29,6 +30,7 @@ from anatomyrt.planning.verdicts import NOT_JUDGED, JudgedGoal, Judgement, judge
 from anatomyrt.results import Result, to_json
 
 TARGET_DOSES = ("D98%", "D95%", "D50%", "D2%")  # As ICRU 83 reports a target.
+CONFORMITY = f"PCI{REFERENCE_ISODOSE:.0%}"
 IN_WATER = "These verdicts hold only in assumed water, not in the patient."
 
 
@@ -277,20 +279,17 @@ def _reached(row: ReviewedObjective, plan: AutoPlan, objective: Objective) -> Pl
 def _targets(
     structures: Mapping[str, Structure], roles: Roles, dose: Volume, dvhs: Mapping[str, Dvh]
 ) -> dict[str, dict[str, float]]:
-    """Conformity is Paddick's (2000), of each level's isodose to the targets at or above it.
-
-    As in a goal's index, dose outside the body contour does not count.
-    """
-    prescription_gy = roles.prescription_gy
-    inside = structures[roles.body].mask(dose.grid) if roles.body else True
-    shares = {name: structures[name].occupancy(dose.grid) for name in prescription_gy}
+    """Conformity is Paddick's (2000), of each level's isodose to the targets at or above it."""
+    prescription_gy, body = roles.prescription_gy, structures.get(roles.body or "")
     rows = {}
     for name, level in prescription_gy.items():
-        target = np.max([shares[n] for n, gy in prescription_gy.items() if gy >= level], axis=0)
-        isodose = (dose.values >= REFERENCE_ISODOSE * level) & inside
-        both, in_target, in_isodose = (float(m.sum()) for m in (target * isodose, target, isodose))
+        whole = structures[name]
+        for other, gy in prescription_gy.items():
+            if other != name and gy >= level:
+                whole = combined(whole, "+", structures[other])
+        dvh = dvhs[name] if whole is structures[name] else sampled_dvh(whole, dose, body)
         rows[name] = {metric: dvhs[name].metric(metric) for metric in TARGET_DOSES} | {
             "homogeneity": homogeneity(dvhs[name], level),
-            "conformity": both**2 / max(in_target * in_isodose, 1),
+            "conformity": dvh.metric(CONFORMITY, level),
         }
     return rows
