@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from scipy import stats
 
 from anatomyrt.io.cases.folder import read_case_folder
 from anatomyrt.io.library import Library
@@ -38,7 +39,7 @@ def challenge_metrics(case, name, dose):
 
 def scores(path, patients, hide_body=False, volumes=True):
     """The median seconds for a patient, and the scores in words."""
-    rows, voxels, seconds, withheld = [], [], [], 0
+    rows, voxels, seconds, covered, withheld = [], [], [], [], 0
     with Library.open(path) as library:
         matcher = Matcher(library)
         for case in patients:
@@ -63,17 +64,21 @@ def scores(path, patients, hide_body=False, volumes=True):
                     [a.mean() for a in (errors[body], held[body], held[hot], margin[body])]
                 )
             seconds.append(time.process_time() - start)
+            first = len(rows)
             for name, bands in match.predictions.items():
                 read = {} if dose is None else challenge_metrics(case, name, dose)
                 for metric, true in challenge_metrics(case, name, case.dose.values).items():
                     band = [bands[metric][key] for key in ("expected", "low", "high", "paper")]
                     rows.append([true, *band, read.get(metric), name not in case.prescription_gy])
+            true, expected, low, high = np.array(rows[first:], float).T[:4]
+            covered.append(np.mean(((low <= true) & (true <= high))[np.isfinite(expected)]))
     true, expected, low, high, paper, read, organ = np.array(rows, float).T
     known = np.isfinite(expected)
     note = (
         f"DVH score {np.nanmean(np.abs(expected - true)):.3f} Gy "
         f"(the paper's rule {np.nanmean(np.abs(paper - true)):.2f}); "
-        f"{np.mean(((low <= true) & (true <= high))[known]):.1%} in the band; "
+        f"{np.mean(((low <= true) & (true <= high))[known]):.1%} in the band "
+        f"(standard error over patients {stats.sem(covered, nan_policy='omit'):.1%}); "
         f"{np.mean((expected < true - 5)[known & (organ > 0)]):.1%} of organ values over 5 Gy too "
         f"low; {withheld} of {len(patients)} patients have no 3D dose"
     )
