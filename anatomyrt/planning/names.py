@@ -153,6 +153,7 @@ def _words(spelling: str) -> list[str]:
     return re.findall(r"[^\W\d_]+|\d+", spaced.casefold())
 
 
+@lru_cache(maxsize=4096)
 def _as_written(spelling: str) -> tuple[list[str], list[str]]:
     """Equal for spellings that differ only in case and separators."""
     marks = _AID_MARKS.findall(spelling) + _AMBIGUOUS_MARKS.findall(spelling)

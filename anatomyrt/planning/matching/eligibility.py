@@ -67,7 +67,10 @@ def eligible(
     if not others:
         reasons = ", ".join(f"{len(ids)} {why}" for why, ids in excluded.items()) or "it is empty"
         raise NoMatchError(f"The library has no case to match {patient.id} to ({reasons})")
-    differences = {entry.id: difference(entry, roles, protocol) for entry in others}
+    # A library has few prescriptions, and each is compared once.
+    examples = {_prescription(entry): entry for entry in others}
+    compared = {key: difference(entry, roles, protocol) for key, entry in examples.items()}
+    differences = {entry.id: compared[_prescription(entry)] for entry in others}
     kept = [entry for entry in others if not differences[entry.id]]
     known = {level_of(role) for entry in kept for role in entry.prescription_gy}
     if not known.issuperset(map(level_of, roles.targets)):
@@ -98,6 +101,10 @@ def difference(entry: Entry, roles: Roles, protocol: Protocol) -> str:
     ):
         return ""
     return "dose levels not comparable"
+
+
+def _prescription(entry: Entry) -> tuple[object, ...]:
+    return entry.fractions, *entry.prescription_gy.items()
 
 
 def _has_protocol_levels(entry: Entry, protocol: Protocol) -> bool:

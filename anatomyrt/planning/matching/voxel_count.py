@@ -45,7 +45,7 @@ class OverlapCounter:
         offsets = (shifts + MAX_SPREAD + CUBE) @ self._strides
         first = offsets.min() // CUBE  # Taken off each shift, so that no start is negative.
         places, bits = (self._strides @ corners)[near] // CUBE + first, bits[near]
-        starts = [divmod(offset, CUBE) for offset in (offsets - first * CUBE).tolist()]
+        starts = np.column_stack([offsets // CUBE - first, offsets % CUBE]).tolist()
         buffer, counts = np.empty((SHIFTS_AT_ONCE, len(bits)), np.uint64), []
         for n in range(0, len(starts), SHIFTS_AT_ONCE):
             ours = buffer[: len(starts) - n]
