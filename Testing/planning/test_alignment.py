@@ -97,3 +97,9 @@ def test_a_gpu_gives_the_same_alignments():
     stacks = MaskStacks(masks, gpu)
     for each in (query, masks[0]):
         assert stacks.align(each) == MaskStacks(masks).align(each)
+
+
+def test_asking_for_every_case_aligns_the_worst_too():
+    query, *masks = blobs(7, 13)
+    found = best_alignments(query, [Shape(mask) for mask in masks], len(masks))
+    assert found == dict(enumerate(MaskStacks(masks).align(query)))

@@ -90,6 +90,13 @@ class Ranker:
             matches.append(Match(case, dice[case], tuple(shift_mm.round(4).tolist()), organs))
         return matches
 
+    def target_dice(self, target: Volume, cases: Sequence[str]) -> list[float]:
+        """Of every one of `cases`, highest first."""
+        shapes, voxels = self._targets_of(cases), int(np.count_nonzero(target.values))
+        found = best_alignments(target.values, shapes, len(cases))
+        dice = (2 * best.overlap / (voxels + shapes[i].voxels) for i, best in found.items())
+        return sorted(dice, reverse=True)
+
     def _search(self, query: Array, cases: Sequence[str]) -> dict[str, tuple[Alignment, int]]:
         """For the TOP cases at least: the best alignment, and the voxels in the target."""
         if len(cases) > SEARCHED_WHOLE:

@@ -166,4 +166,4 @@ class _Auditor:
     def _library_dice(self, ranking: Ranking) -> list[float]:
         others = stable_sample((entry.id for entry in ranking.pool.entries), COMPARED_CASES)
         anatomy = anatomy_of(ranking.case, ranking.roles, self._library.protocol.grid_mm)
-        return [match.dice for match in Ranker(self._library, others).rank(anatomy, others, True)]
+        return Ranker(self._library, others).target_dice(anatomy.target, others)
