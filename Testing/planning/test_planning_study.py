@@ -10,7 +10,8 @@ from anatomyrt.dose.dvh.histogram import Dvh
 from anatomyrt.errors import InputError
 from anatomyrt.io.cases import read_case
 from anatomyrt.io.protocol_file import read_protocol
-from anatomyrt.phantoms.pelvis.plans import PLANNED_NOTE, SHIPPED_CASES
+from anatomyrt.phantoms.pelvis import pelvis_case
+from anatomyrt.phantoms.pelvis.plans import PLANNED_NOTE, SHIPPED_CASES, template_plan
 from anatomyrt.planning.autoplan.comparison import compacted, judge_replan
 from anatomyrt.planning.autoplan.rounds import Schedule
 from anatomyrt.planning.autoplan.study import ARMS, BASELINE, MEASURES, measure, quality, table_4
@@ -39,6 +40,12 @@ def test_the_shipped_plans_still_fit_their_phantoms_and_the_beam(cli, tmp_path, 
     assert 96 <= target.metric("V50Gy[%]") < 99
     assert target.metric("D2%") < 54
     assert compute_dvh(case.structures["SpinalCord"], case.dose).metric("Dmax") < 45
+
+
+def test_the_last_rounds_gain_a_narrowly_missed_maximum_inside_the_target():
+    plan = template_plan(pelvis_case(7))
+    assert plan.dvhs["Bowel_Small"].metric("Dmax") <= 52
+    assert not plan.conflicts
 
 
 def test_normalisation_changes_no_measure_but_the_targets_v50():

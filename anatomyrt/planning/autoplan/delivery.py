@@ -33,6 +33,7 @@ VMAT = Schedule(
     coarse_rounds=14,
     checked_rounds=(2, 6),
     steps=ARCS.steps,
+    last_steps=ARCS.steps,
     patience=ARCS.patience,
 )
 COLUMNS_PER_BEAMLET = 2  # The fluence's resolution while leaves move,

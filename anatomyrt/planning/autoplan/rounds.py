@@ -29,6 +29,7 @@ from anatomyrt.progress import Progress
 V = TypeVar("V", bound=Variables)
 A = TypeVar("A", StepAndShoot, ArcApertures)
 SMOOTHING_WEIGHT = 100.0  # On squared steps between beamlets, over the mean fluence.
+SHORT_STEPS = Steps(stiffness=2.0)
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class Schedule:
     extra_checks: int = 2  # At most, while a goal is within reach; twice as many for a hard one,
     extra_rounds: int = 2  # each after this many more.
     steps: Steps = DEFAULT_STEPS  # On the deliverable beams.
+    last_steps: Steps = SHORT_STEPS
+    """In the extra rounds for soft goals. Longer ones undo the correction that the check made."""
     patience: Patience = DEFAULT_PATIENCE  # Until the second check; then hard goals come first.
 
 
@@ -104,10 +107,11 @@ class Rounds:
         checks += [
             checks[-1] + schedule.extra_rounds * (n + 1) for n in range(2 * schedule.extra_checks)
         ]
+        steps = schedule.steps
         for number in range(1, checks[-1] + 1):
             if number == checks[0]:
                 shapes = shapes.settled()
-            shapes = self._minimise(shapes, message, schedule.steps)
+            shapes = self._minimise(shapes, message, steps)
             if number in checks:
                 beams = self.control_points(shapes)
                 dose = self._engine.delivered(beams, shapes.reach.machine, problem.fractions)
@@ -118,6 +122,8 @@ class Rounds:
                 allowed = schedule.extra_checks * max((1 + g.hard for g in missed), default=0)
                 if checks.index(number) > allowed:
                     break
+                if number >= checks[1]:
+                    steps = schedule.steps if any(g.hard for g in missed) else schedule.last_steps
             problem.adapt(schedule.patience if number < checks[1] else DEFAULT_PATIENCE)
         scaled = Volume(dose.grid, dose.values * np.float32(scale))
         return replace(shapes, mu=shapes.mu * scale), scaled

@@ -15,7 +15,7 @@ from anatomyrt.errors import Hint, InputError
 from anatomyrt.planning.autoplan.density import CtCurve
 from anatomyrt.planning.case import Beam
 
-METHOD_VERSION = 4
+METHOD_VERSION = 5
 """Raised when the same input gives another plan, so that resumed work does not mix the two."""
 MAX_BEAMS, MAX_SEGMENTS = 24, 50  # Beyond any step-and-shoot plan; they bound time and memory.
 REFERENCE_ISODOSE = 0.95  # Of a prescription: what should enclose its target (ICRU 50).
