@@ -8,7 +8,6 @@ from anatomyrt.arrays import CPU
 from anatomyrt.dose.engine.fields import Field
 from anatomyrt.dose.engine.kernels import generic_beam
 from anatomyrt.dose.engine.machines import generic_machine
-from anatomyrt.dose.engine.operator import PencilBeam
 from anatomyrt.dose.optimisation.beamlets import open_beamlets
 from anatomyrt.geometry.grid import Grid, Volume
 from anatomyrt.io.protocol_file import read_protocol
@@ -18,6 +17,7 @@ from anatomyrt.planning.autoplan.settings import PlannerSettings
 from anatomyrt.planning.roles import assign_roles
 from Testing.benchmarks.devices import CPU_PEER, needs_gpu, typical
 from Testing.benchmarks.harness import Timing, timed
+from Testing.dose.pencil_reference import FinePencilBeam
 
 GANTRY_DEG = (180, 140, 90, 30, 330, 275, 220)
 SAMPLED_POINTS = 70_000
@@ -63,7 +63,7 @@ def compare(device, spacing_mm=2.5, repeats=9):
 
     def measure(device):
         def trace():
-            return PencilBeam(model, fields, density, points, device)
+            return FinePencilBeam(model, fields, density, points, device)
 
         engine = trace()
         every, some = engine.operator(lattice), engine.operator(lattice, sample)

@@ -12,7 +12,7 @@ from anatomyrt.dose.dvh.gamma import gamma_index
 from anatomyrt.dose.dvh.goals import Objective
 from anatomyrt.dose.engine.commissioning import fit_beam
 from anatomyrt.dose.engine.fields import Field
-from anatomyrt.dose.engine.operator import FluenceGrid, PencilBeam
+from anatomyrt.dose.engine.operator import FluenceGrid
 from anatomyrt.dose.optimisation.beamlets import Beamlets
 from anatomyrt.dose.optimisation.objectives import Region, Sample, Term
 from anatomyrt.dose.optimisation.solver import Solver
@@ -22,6 +22,7 @@ from anatomyrt.io.images import read_volume
 from anatomyrt.planning.autoplan.density import relative_density
 from Testing.benchmarks.harness import peak_memory_mb
 from Testing.dose.penalties import total_penalty
+from Testing.dose.pencil_reference import FinePencilBeam
 
 OBJECTIVES = (
     Objective("OuterTarget", "Duniform", "=", 50, 1000),
@@ -49,7 +50,7 @@ def compare(folder):
     inside = {name: mask.values[body] > 0 for name, mask in masks.items()}
     density = Volume(ct.grid, relative_density(ct.values))
     fields = [Field.aimed(peer["isocentre"], angle) for angle in peer["gantry_deg"]]
-    engine = PencilBeam(model, fields, density, grid.centres(body))
+    engine = FinePencilBeam(model, fields, density, grid.centres(body))
     near = ndimage.maximum_filter(masks["OuterTarget"].values > 0, 7)[body]
     in_plane = masks["OuterTarget"].values.any(axis=(1, 2))[np.nonzero(body)[0]]
     quotas = [(inside["OuterTarget"], 8000), (inside["Core"], 2000), (near, 20000)]

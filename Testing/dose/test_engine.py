@@ -7,12 +7,13 @@ from scipy.special import erf
 from anatomyrt.dose.engine.commissioning import central_doses, held_out_errors
 from anatomyrt.dose.engine.fields import Field
 from anatomyrt.dose.engine.kernels import generic_beam
-from anatomyrt.dose.engine.operator import FluenceGrid, PencilBeam
+from anatomyrt.dose.engine.operator import FluenceGrid
 from anatomyrt.errors import InputError
 from anatomyrt.geometry.grid import Grid, Volume
 from anatomyrt.io.beam_files import read_beam, read_commissioning
 from Testing.benchmarks.dose_gpu import compare
 from Testing.devices import StandInGpu, gpu_or_skip
+from Testing.dose.pencil_reference import FinePencilBeam
 from Testing.dose.water_tank import scan_agreement, tank_dose
 
 LEFT, POSTERIOR, SUPERIOR = np.eye(3)
@@ -82,7 +83,7 @@ def test_the_operator_has_the_right_adjoint_and_agrees_with_the_final_dose():
     random = np.random.default_rng(0)
     water = Volume(Grid.covering([-60] * 3, [60] * 3, 5), np.ones((25, 25, 25)))
     fields = [Field.aimed((0, 0, 0), 20), Field.aimed((0, 0, 0), 250, 30, 45, "FFP")]
-    engine = PencilBeam(MODEL, fields, water, random.uniform(-55, 55, (3000, 3)))
+    engine = FinePencilBeam(MODEL, fields, water, random.uniform(-55, 55, (3000, 3)))
     grid = FluenceGrid(np.arange(-40, 31, 5.0), np.arange(-20, 26, 5.0))
     fluence, slopes = random.uniform(50, 100, (2, 9, 14)), random.random(3000)
     operator = engine.operator(grid)

@@ -11,7 +11,6 @@ from anatomyrt.dose.engine.fields import Field
 from anatomyrt.dose.engine.heterogeneity import Fluences
 from anatomyrt.dose.engine.kernels import generic_beam
 from anatomyrt.dose.engine.machines import Machine
-from anatomyrt.dose.engine.operator import PencilBeam
 from anatomyrt.geometry.grid import Grid, Volume
 from Testing.devices import StandInGpu, gpu_or_skip
 from Testing.dose.lung_slab import (
@@ -22,6 +21,7 @@ from Testing.dose.lung_slab import (
     slab,
     square,
 )
+from Testing.dose.pencil_reference import FinePencilBeam
 
 ABOVE = Field.aimed((0, 0, 0), 0)
 LUNG, WATER = slab(ABOVE, 5, half_width_mm=50)
@@ -52,7 +52,7 @@ def test_bone_shields_by_its_extra_mass_and_a_wide_field_keeps_equilibrium_in_lu
 
 def test_water_keeps_the_commissioned_dose_with_or_without_transport():
     (field,), inside = square(ABOVE, 40), WATER.values > 0
-    pencil = PencilBeam(generic_beam(), [ABOVE], WATER, WATER.grid.centres(inside))
+    pencil = FinePencilBeam(generic_beam(), [ABOVE], WATER, WATER.grid.centres(inside))
     expected = pencil.dose(field.grid, field.mu)
     speck = Volume(WATER.grid, WATER.values.copy())
     speck.values[4, -5, 4] = 0.9

@@ -5,8 +5,9 @@ import re
 import numpy as np
 
 from anatomyrt.dose.engine.fields import Field
-from anatomyrt.dose.engine.operator import FluenceGrid, PencilBeam
+from anatomyrt.dose.engine.operator import FluenceGrid
 from anatomyrt.geometry.grid import Grid, Volume
+from Testing.dose.pencil_reference import FinePencilBeam
 
 
 def tank_dose(model, side_mm, ssd_mm, off_axis_mm, depth_mm, density=1.0):
@@ -18,7 +19,7 @@ def tank_dose(model, side_mm, ssd_mm, off_axis_mm, depth_mm, density=1.0):
     field = Field.aimed((0, model.sad_mm - ssd_mm, 0), 0)
     edges = np.linspace(-side_mm / 2, side_mm / 2, 41)
     points = np.column_stack([x, y, np.zeros(len(x))])
-    engine = PencilBeam(model, [field], water, points)
+    engine = FinePencilBeam(model, [field], water, points)
     return engine.dose(FluenceGrid(edges, edges), np.ones((1, 40, 40)))
 
 

@@ -12,7 +12,7 @@ from anatomyrt.dose.dvh import compute_dvh
 from anatomyrt.dose.dvh.goals import Goal
 from anatomyrt.dose.engine.fields import Field
 from anatomyrt.dose.engine.kernels import generic_beam
-from anatomyrt.dose.engine.operator import FluenceGrid, PencilBeam
+from anatomyrt.dose.engine.operator import FluenceGrid
 from anatomyrt.errors import InputError
 from anatomyrt.geometry.grid import Volume
 from anatomyrt.io.cases import read_case
@@ -27,6 +27,7 @@ from anatomyrt.planning.case import Beam
 from anatomyrt.planning.roles import assign_roles
 from anatomyrt.workflows.planning.auto import PlanOutputs, plan_case, write_plan_report
 from anatomyrt.workflows.planning.library import store_cases
+from Testing.dose.pencil_reference import FinePencilBeam
 from Testing.planning.small_pelvis import GRID, blob, patient
 
 CERVIX = read_protocol("cervix")
@@ -122,7 +123,7 @@ def test_the_rtplan_alone_gives_the_rtdose(folder):
     exported = read_case(folder / "plan/dicom")
     stored = exported.dose
     body = Volume(stored.grid, exported.structures["Body"].mask(stored.grid))
-    engine = PencilBeam(model, fields, body, stored.grid.centres(body.values))
+    engine = FinePencilBeam(model, fields, body, stored.grid.centres(body.values))
     recomputed = engine.dose(grid, fluence * group.NumberOfFractionsPlanned)
     assert np.percentile(abs(recomputed - stored.values[body.values]), 99.9) < 0.5
 

@@ -10,6 +10,7 @@ from anatomyrt.arrays import Array
 from anatomyrt.dose.engine.fields import Field
 from anatomyrt.dose.engine.heterogeneity import Fluences
 from anatomyrt.dose.engine.machines import Machine
+from anatomyrt.dose.engine.openings import Openings
 from anatomyrt.dose.engine.operator import FluenceGrid
 
 MAX_TURN_DEG = 4.1
@@ -140,19 +141,6 @@ def _through(
     left = (tips[:, 0] - machine.leaf_offset_mm).clip(x1, x2)
     right = (tips[:, 1] + machine.leaf_offset_mm).clip(left, x2)
     by_row = mu[:, None] * np.diff(grid.y_edges.clip(y1, y2)) / np.diff(grid.y_edges)
-    direct = _between(grid, left, right, by_row * has_leaves)
-    leak = _between(grid, x1, x2, by_row)
+    (direct,) = Openings(grid, left[None], right[None]).fluence(by_row * has_leaves)
+    (leak,) = Openings(grid, x1[None], x2[None]).fluence(by_row)
     return np.asarray(direct + machine.transmission * (leak - direct))
-
-
-def _between(grid: FluenceGrid, left_mm: Array, right_mm: Array, mu: Array) -> Array:
-    """The sum of openings, each given as (moment, row)."""
-    edges, rows = grid.x_edges, mu.shape[1]
-    steps = np.zeros(rows * len(edges))
-    for sign, side in ((1, left_mm), (-1, right_mm)):
-        position = (side - edges[0]) / (edges[1] - edges[0])
-        column = position.astype(int).clip(0, len(edges) - 2)
-        places, into = (np.arange(rows) * len(edges) + column).ravel(), position - column
-        steps += sign * np.bincount(places, (mu * (1 - into)).ravel(), len(steps))
-        steps += sign * np.bincount(places + 1, (mu * into).ravel(), len(steps))
-    return np.asarray(steps.reshape(rows, -1).cumsum(axis=1)[:, :-1].clip(0))

@@ -15,7 +15,7 @@ from typing import Any, Self
 import numpy as np
 
 from anatomyrt.arrays import CPU, Array, Device
-from anatomyrt.dose.engine.fields import CPU_BLOCK, Field
+from anatomyrt.dose.engine.fields import Field
 from anatomyrt.dose.engine.kernels import BeamModel, Kernel, gaussian_spread
 from anatomyrt.geometry.grid import Volume
 
@@ -62,21 +62,6 @@ class PencilBeam:
         self._plane_steps = ARC_PLANE_STEPS if coarse else PLANE_STEPS
         self._points = xp.asarray(np.ascontiguousarray(points.T, "f4"))
         self._depths = [field.depths_mm(density, self._points, device, coarse) for field in fields]
-
-    def dose(self, grid: FluenceGrid, fluence: Array, chosen: Array | None = None) -> Array:
-        """Gy at every point, or the chosen ones. Its planes are twice as fine as an operator's."""
-        xp = self.device.xp
-        planes = Planes(self.model, grid, len(self.fields), FINE_PLANE_STEPS, self.device)
-        values = planes.forward(fluence)
-        dose = xp.zeros(self._points.shape[1] if chosen is None else len(chosen), "f4")
-        block = len(dose) if self.device.is_gpu else CPU_BLOCK // 4
-        for first in range(0, len(dose), block):
-            part = slice(first, first + block)
-            points = part if chosen is None else xp.asarray(chosen[part])
-            for number in range(len(self.fields)):
-                for places, weights in self._stencil(planes, number, points):
-                    dose[part] += values.take(places) * weights
-        return self.device.to_host(dose)
 
     def operator(
         self, grid: FluenceGrid, chosen: Array | None = None, interpolation: Any = None

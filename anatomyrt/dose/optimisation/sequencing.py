@@ -9,6 +9,7 @@ from scipy import ndimage
 
 from anatomyrt.arrays import Array
 from anatomyrt.dose.engine.machines import Machine
+from anatomyrt.dose.engine.openings import Openings
 from anatomyrt.dose.engine.operator import FluenceGrid
 from anatomyrt.dose.optimisation.beamlets import jaws_round
 from anatomyrt.dose.optimisation.settings import SOLVER
@@ -47,14 +48,7 @@ class Segments:
 
     def fluence(self) -> Array:
         """Monitor units through each beamlet, with what leaks through the leaves."""
-        fields, _, rows = self.left_mm.shape
-        size = fields * rows * (len(self.grid.x) + 1)
-        steps = np.zeros(size)
-        for sign, (places, into) in zip((1, -1), self._tips, strict=True):
-            mu = sign * self.mu[..., None]
-            steps += np.bincount(places.ravel(), (mu * (1 - into)).ravel(), size)
-            steps += np.bincount(places.ravel() + 1, (mu * into).ravel(), size)
-        direct = steps.reshape(fields, rows, -1).cumsum(axis=2)[..., :-1].clip(0)
+        direct = self._openings.fluence(self.mu[..., None])
         leak = self.transmission * (self.mu[:, None] @ self._leaking)
         return np.asarray(((1 - self.transmission) * direct + leak) * self._unblocked, np.float32)
 
@@ -63,7 +57,7 @@ class Segments:
         by_beamlet = by_beamlet * self._unblocked
         slopes = np.pad((1 - self.transmission) * by_beamlet, ((0, 0), (0, 0), (0, 1)))
         before = (slopes.cumsum(axis=2) - slopes).ravel()
-        (left, left_into), (right, right_into) = self._tips
+        (left, left_into), (right, right_into) = self._openings.sides
         at_left, at_right = slopes.take(left), slopes.take(right)
         between = before[right] + right_into * at_right - before[left] - left_into * at_left
         leaked = (self._leaking @ by_beamlet.sum(axis=1)[..., None])[..., 0]
@@ -72,7 +66,7 @@ class Segments:
         per_mm = self.mu[..., None] / np.diff(self.grid.x_edges[:2])
         by_left, by_right = (
             per_mm * (own + abs(into - 0.5) * (slopes.take(at + np.where(into < 0.5, -1, 1)) - own))
-            for own, (at, into) in zip((at_left, at_right), self._tips, strict=True)
+            for own, (at, into) in zip((at_left, at_right), self._openings.sides, strict=True)
         )
         return -by_left, by_right, by_mu
 
@@ -90,17 +84,8 @@ class Segments:
         return np.asarray((jaws[..., :1] < self.grid.x) & (jaws[..., 1:] > self.grid.x), float)
 
     @cached_property
-    def _tips(self) -> list[tuple[Array, Array]]:
-        """For each bank: the beamlet that a tip is in, and how far into it."""
-        edges = self.grid.x_edges
-        fields, _, rows = self.left_mm.shape
-        row_starts = np.arange(fields * rows).reshape(fields, 1, rows) * len(edges)
-        tips = []
-        for bank in (self.left_mm, self.right_mm):
-            position = (bank - edges[0]) / (edges[1] - edges[0])
-            column = position.astype(int).clip(0, len(edges) - 2)
-            tips.append((row_starts + column, position - column))
-        return tips
+    def _openings(self) -> Openings:
+        return Openings(self.grid, self.left_mm, self.right_mm)
 
 
 def split_columns(grid: FluenceGrid, parts: int) -> FluenceGrid:
