@@ -28,11 +28,12 @@ TARGET = "OuterTarget"
 
 def run(large):
     with tempfile.TemporaryDirectory() as scratch:
-        timings = cervix(Path(scratch))
+        timings = []
+        # First, because a child's peak memory starts from this process's.
         if large and PEER_PYTHON.exists():
             theirs = peer("pyradplan_tg119.py", scratch)
             timings += [beside_pyradplan(scratch, theirs), *c_shape(Path(scratch))]
-    return timings
+        return timings + cervix(Path(scratch))
 
 
 def cervix(folder):
